@@ -1,0 +1,101 @@
+package transport
+
+import (
+	"bytes"
+	"slices"
+	"time"
+)
+
+const (
+	sweepInterval = time.Second
+	// Both are short enough to hold a NAT's mapping open.
+	keepAlive        = 10 * time.Second
+	meteredKeepAlive = 20 * time.Second
+
+	idleTimeout       = 30 * time.Second // before a connection made on demand is dropped
+	linger            = 2 * time.Second  // before one that has been replaced is
+	addrInterval      = 3 * time.Second
+	meteredMetaPeriod = time.Minute
+)
+
+// upkeep is the sweep's memory of a link.
+type upkeep struct {
+	received       uint64
+	silent, idle   time.Duration // since a packet arrived, and since a stream was open
+	done, peerDone bool          // who has sent a Retire note
+	meta           []byte        // as last told to the peer
+	metaAge        time.Duration
+}
+
+// sweep does the endpoint's periodic work on one timer.
+func (e *Endpoint) sweep() {
+	for age := sweepInterval; sleep(e.ctx, sweepInterval); age += sweepInterval {
+		var moved []string
+		if age%addrInterval == 0 {
+			if addrs := e.Addrs(); e.book.announced(e.id, addrs) {
+				moved = addrs
+			}
+		}
+		e.mu.Lock()
+		for id, p := range e.peers {
+			for _, l := range p.links {
+				e.keepUp(p, l)
+				e.retireIfIdle(p, l)
+				if moved != nil {
+					l.expect()
+					l.tell(note{Addrs: moved})
+				}
+			}
+			if moved != nil {
+				p.hurry()
+			}
+			if !p.listed && len(p.links) == 0 && !slices.ContainsFunc(p.searches[:], search.active) {
+				delete(e.peers, id)
+			}
+		}
+		e.mu.Unlock()
+	}
+}
+
+// keepUp pings a quiet link, and sends the load report where gossip does not carry it.
+func (e *Endpoint) keepUp(p *peer, l *link) {
+	u, limit := &l.upkeep, keepAlive
+	if l.metered {
+		limit = meteredKeepAlive
+	}
+	if !l.dialled {
+		limit += 2 * sweepInterval // one end's ping serves both
+	}
+	if received := l.conn.ConnectionStats().PacketsReceived; received != u.received {
+		u.received, u.silent = received, 0
+	} else if u.silent += sweepInterval; u.silent >= limit {
+		l.send(ping())
+	}
+	u.metaAge += sweepInterval
+	if e.cfg.Metered && l == p.best(Control) && u.metaAge >= meteredMetaPeriod && !bytes.Equal(u.meta, e.meta) {
+		u.meta, u.metaAge = append([]byte{}, e.meta...), 0
+		l.tell(note{Meta: &u.meta})
+	}
+}
+
+// retireIfIdle closes a link that is not needed, but only once both ends have said that they are done with it, so
+// that no stream being opened is lost.
+func (e *Endpoint) retireIfIdle(p *peer, l *link) {
+	u := &l.upkeep
+	if u.idle += sweepInterval; l.used.Swap(false) || l.streams.Load() > 0 {
+		u.idle = 0
+	}
+	best := p.best(l.lane)
+	replaced := best != nil && best.outranks(l) && best != l
+	// A peer that is not listed may be one that has a newer roster, in which it is to be kept.
+	kept := l.lane == Control && (e.keeps(p) || e.anchor || len(p.links) > 1)
+	switch {
+	case u.idle < linger+4*l.rtt():
+	case u.done && u.peerDone:
+		e.spawn(func() { _ = l.conn.CloseWithError(closeUnneeded, "idle") })
+	case !u.done && (l.retired || replaced || !kept && u.idle >= idleTimeout):
+		l.retired, u.done = true, true
+		l.tell(note{Retire: true})
+		e.review(p)
+	}
+}
