@@ -1,0 +1,219 @@
+package conformance
+
+import (
+	"bytes"
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/process"
+	"github.com/cloopd/cloopd/drivers/sandbox"
+	"github.com/cloopd/cloopd/drivers/shim"
+	"github.com/cloopd/cloopd/drivers/spool"
+	"github.com/cloopd/cloopd/policy"
+)
+
+// patience is how long a test waits for what should happen at once.
+const patience = 2 * time.Minute
+
+// daemonOnlyVariable is in the environment of the tests, and must reach no workload.
+const daemonOnlyVariable = "CONFORMANCE_DAEMON_ONLY"
+
+func TestMain(m *testing.M) {
+	shim.Main()
+	if err := os.Setenv(daemonOnlyVariable, "1"); err != nil {
+		panic(err)
+	}
+	os.Exit(m.Run())
+}
+
+// missing skips a test for want of a component, except in CI, which must have them all.
+func missing(t testing.TB, what string) {
+	t.Helper()
+	if os.Getenv("CI") == "true" {
+		t.Fatalf("missing: %s", what)
+	}
+	t.Skipf("missing: %s", what)
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// bed is a driver under test.
+type bed struct {
+	testing.TB
+	driver drivers.Driver
+}
+
+func sandboxBed(t testing.TB, config sandbox.Config) bed {
+	config.Dir = t.TempDir()
+	return newBed(t, sandbox.New(config))
+}
+
+func processBed(t testing.TB) bed {
+	return newBed(t, process.New(process.Config{Dir: t.TempDir()}))
+}
+
+func newBed(t testing.TB, d drivers.Driver) bed {
+	t.Cleanup(func() { must(t, d.Close()) })
+	if reason := d.Capabilities().Unavailable; reason != "" {
+		missing(t, "a working "+d.Name()+" driver: "+reason)
+	}
+	return bed{t, d}
+}
+
+func eachDriver(t *testing.T, test func(b bed)) {
+	t.Parallel()
+	t.Run(policy.DriverSandbox, func(t *testing.T) {
+		t.Parallel()
+		test(sandboxBed(t, sandbox.Config{}))
+	})
+	t.Run(policy.DriverProcess, func(t *testing.T) {
+		t.Parallel()
+		test(processBed(t))
+	})
+}
+
+func (b bed) context() context.Context {
+	ctx, cancel := context.WithTimeout(b.Context(), patience)
+	b.Cleanup(cancel)
+	return ctx
+}
+
+// folder returns a new folder that workloads may write.
+func (b bed) folder() string {
+	dir := filepath.Join(b.TempDir(), "folder")
+	must(b, os.Mkdir(dir, 0o755))
+	b.Cleanup(func() { must(b, drivers.RemoveAll(dir)) })
+	if owner := b.driver.Owner(); owner != nil {
+		must(b, os.Chown(dir, owner.UID, owner.GID))
+	}
+	return dir
+}
+
+func sh(script string) []string { return []string{"sh", "-c", script} }
+
+// attempt is a started job.
+type attempt struct {
+	bed
+	*shim.Handle
+	job drivers.Job
+}
+
+// place gives job a folder, if it has none, and a log. The attempt is destroyed when the test ends.
+func (b bed) place(job drivers.Job) drivers.Job {
+	if job.Dir == "" {
+		job.Dir = filepath.Join(b.TempDir(), "attempt")
+	}
+	job.Log = filepath.Join(b.TempDir(), "log")
+	must(b, os.MkdirAll(job.Dir, 0o700))
+	b.Cleanup(func() { must(b, shim.Destroy(b.driver, job.Dir)) })
+	return job
+}
+
+func (b bed) start(job drivers.Job) attempt {
+	b.Helper()
+	job = b.place(job)
+	h, err := shim.Start(b.context(), b.driver, job)
+	must(b, err)
+	b.Cleanup(h.Close)
+	return attempt{b, h, job}
+}
+
+func (b bed) adopt(job drivers.Job) attempt {
+	b.Helper()
+	h, err := shim.Adopt(b.driver, job.Dir, job.Log)
+	must(b, err)
+	b.Cleanup(h.Close)
+	return attempt{b, h, job}
+}
+
+// result is how an attempt ended and what it printed.
+type result struct {
+	drivers.Exit
+	stdout, stderr string
+	gaps           []int64
+}
+
+func (b bed) run(job drivers.Job) result {
+	b.Helper()
+	return b.start(job).wait()
+}
+
+// expect runs job, which must succeed and print exactly stdout.
+func (b bed) expect(job drivers.Job, stdout string) {
+	b.Helper()
+	if r := b.run(job); r.Code != 0 || r.stdout != stdout {
+		b.Errorf("%q\ngave %+v\nwant %q", job.Argv, r, stdout)
+	}
+}
+
+func (a attempt) wait() result {
+	a.Helper()
+	exit, err := a.Wait(a.context())
+	must(a, err)
+	r, size := a.read()
+	if size != exit.LogSize {
+		a.Fatalf("the log has %d bytes in whole frames, the exit says %d", size, exit.LogSize)
+	}
+	r.Exit = exit
+	return r
+}
+
+// read returns what the log holds in whole frames so far.
+func (a attempt) read() (r result, size int64) {
+	log, err := os.Open(a.job.Log)
+	must(a, err)
+	defer log.Close()
+	var stdout, stderr bytes.Buffer
+	size, _ = spool.Copy(&stdout, &stderr, log, func(dropped int64) { r.gaps = append(r.gaps, dropped) })
+	r.stdout, r.stderr = stdout.String(), stderr.String()
+	return r, size
+}
+
+// await returns once the workload has printed text.
+func (a attempt) await(text string) {
+	a.Helper()
+	for done := false; ; {
+		r, size := a.read()
+		if strings.Contains(r.stdout, text) {
+			return
+		}
+		if done {
+			a.Fatalf("ended without printing %q: %+v", text, a.wait())
+		}
+		var err error
+		done, err = a.WaitLog(a.context(), size)
+		must(a, err)
+	}
+}
+
+func (a attempt) send(input string, closeAtEOF bool) {
+	a.Helper()
+	must(a, a.Stdin(a.context(), strings.NewReader(input), closeAtEOF))
+}
+
+func (b bed) eventually(what string, condition func() bool) {
+	b.Helper()
+	for ctx := b.context(); !condition(); {
+		select {
+		case <-ctx.Done():
+			b.Fatalf("waited in vain until %s", what)
+		case <-time.After(5 * time.Millisecond):
+		}
+	}
+}
+
+func writeFile(t testing.TB, path, content string, mode os.FileMode) {
+	t.Helper()
+	must(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	must(t, os.WriteFile(path, []byte(content), mode))
+}

@@ -1,0 +1,111 @@
+// Package drivers says what a job is and what a driver owes it. A driver only
+// makes the box and destroys it; package shim does everything else, the same
+// way for all of them.
+package drivers
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/cloopd/cloopd/policy"
+)
+
+// Job is one attempt as a driver sees it. All host paths are absolute.
+type Job struct {
+	// Dir is the attempt's private folder, mode 0700. It is used once.
+	Dir string
+	// Log is the file that receives the output, in the frames of package spool.
+	Log string
+	// LogCap bounds the head of the log, in bytes. Zero sets no bound.
+	LogCap int64
+	Argv   []string
+	// Env holds K=V pairs, which win over the driver's defaults and never touch a disk.
+	Env []string
+	// Workspace is a host folder that the workload may write. Empty means a fresh one inside Dir.
+	Workspace string
+	// Subdir is where the command starts, relative to the workspace.
+	Subdir string
+	// ReadOnly lists host folders that appear at the same path, even inside a hidden folder.
+	// The driver's Owner must be able to read them.
+	ReadOnly []string
+	// Cache is a host folder for package and build caches, or empty. It is left
+	// out if the workload runs as a User who does not own it.
+	Cache string
+	// User, if not nil, is the host user who owns the files that the workload writes.
+	User   *User
+	Limits policy.Limits
+	// Stdin keeps the workload's input open. TTY gives it a terminal of Rows by Cols, logged as stdout.
+	Stdin, TTY bool
+	Rows, Cols uint16
+	// Fence, if positive, kills the workload once this long passes without a renewal.
+	Fence time.Duration
+}
+
+// Validate reports what no driver could run.
+func (j Job) Validate() error {
+	if len(j.Argv) == 0 || j.Argv[0] == "" {
+		return errors.New("the command is empty")
+	}
+	for _, pair := range j.Env {
+		if strings.IndexByte(pair, '=') < 1 {
+			return errors.New("an environment variable is not of the form K=V")
+		}
+	}
+	for _, text := range slices.Concat(j.Argv, j.Env) {
+		if strings.ContainsRune(text, 0) {
+			return errors.New("the command or its environment holds a NUL byte")
+		}
+	}
+	if j.Subdir != "" && !filepath.IsLocal(j.Subdir) {
+		return fmt.Errorf("the starting folder %q is outside the workspace", j.Subdir)
+	}
+	optional := slices.DeleteFunc([]string{j.Workspace, j.Cache}, func(path string) bool { return path == "" })
+	for _, path := range slices.Concat([]string{j.Dir, j.Log}, optional, j.ReadOnly) {
+		if !filepath.IsAbs(path) {
+			return fmt.Errorf("the path %q is not absolute", path)
+		}
+	}
+	return nil
+}
+
+// User is a host account.
+type User struct{ UID, GID int }
+
+// Driver is the daemon's side of one kind of box.
+type Driver interface {
+	Name() string
+	Capabilities() policy.Capabilities
+	// Owner is who must own a workspace or cache for the workload to write it. Nil is the daemon's user.
+	Owner() *User
+	// Prepare makes what the box needs on the host and returns its plan, which
+	// reaches the driver's Launch function in the shim as JSON.
+	Prepare(job Job) (plan any, err error)
+	// Destroy ends and frees what Prepare and Launch left for the attempt in dir. It is idempotent.
+	Destroy(dir string) error
+	Close() error
+}
+
+// Files is what the shim hands to a box. The shim keeps ownership of them.
+type Files struct {
+	Stdin, Stdout, Stderr *os.File
+	// TTY says that all three are one terminal, to become the workload's controlling one.
+	TTY bool
+	// Lock must stay open outside the workload for as long as any of its processes lives.
+	Lock *os.File
+}
+
+// Box is the shim's side of a launched workload. It ends by itself if the shim dies.
+type Box interface {
+	// Signal signals the workload's process group. SIGKILL ends every process.
+	Signal(sig syscall.Signal)
+	// Wait returns once the command has ended and no descendant of it is left.
+	Wait() Exit
+	// Close, after Wait, collects the box's helper process.
+	Close()
+}

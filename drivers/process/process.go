@@ -1,0 +1,91 @@
+// Package process is the driver without isolation: the workload is an ordinary
+// process of the host. It still gets limits, and leaves no descendant behind.
+//
+// Between the shim and the workload stands a keeper process. Each of the two
+// adopts orphans, and kills all its descendants if the other dies.
+package process
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"os/user"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/internal/cgroup"
+	"github.com/cloopd/cloopd/policy"
+)
+
+// markFile, in an attempt's folder, holds the K=V pair by which the workload's processes can
+// be found if both the shim and the keeper are killed. It is removed once they are known to be gone.
+const markFile = "mark"
+
+// Config configures the driver.
+type Config struct {
+	// Dir is the driver's scratch folder. Attempts keep all their state in their own.
+	Dir string
+}
+
+type driver struct {
+	cgroups cgroup.Host
+	path    string
+}
+
+// plan is what the shim and the keeper need to run one workload.
+type plan struct {
+	Command drivers.Command
+	User    *drivers.User // nil for the daemon's own
+	Cgroup  cgroup.Group
+	Dir     string // the attempt's
+	TTY     bool
+}
+
+// New returns the process driver.
+func New(Config) drivers.Driver {
+	return &driver{cgroups: cgroup.Detect(), path: strings.Join(drivers.HostPath(), ":")}
+}
+
+func (*driver) Name() string         { return policy.DriverProcess }
+func (*driver) Owner() *drivers.User { return nil }
+func (*driver) Close() error         { return nil }
+
+func (d *driver) Capabilities() policy.Capabilities {
+	return policy.Capabilities{Unenforced: d.cgroups.Unenforced}
+}
+
+func (d *driver) Prepare(job drivers.Job) (any, error) {
+	p, uid := plan{Dir: job.Dir, TTY: job.TTY}, os.Geteuid()
+	if job.User != nil && job.User.UID != uid {
+		if uid != 0 {
+			return nil, fmt.Errorf("a node that runs as uid %d cannot run a process as uid %d; use a node of your own, or one that runs as root", uid, job.User.UID)
+		}
+		p.User, uid = job.User, job.User.UID
+	}
+	workspace := job.Workspace
+	if workspace == "" {
+		workspace = filepath.Join(job.Dir, "workspace")
+		if err := os.Mkdir(workspace, 0o700); err != nil {
+			return nil, err
+		}
+	}
+	mark := "CLOOP_PROCESS_" + rand.Text() + "=1"
+	if err := os.WriteFile(filepath.Join(job.Dir, markFile), []byte(mark), 0o600); err != nil {
+		return nil, err
+	}
+	defaults := []string{"PATH=" + d.path, "HOME=" + workspace, mark}
+	if account, err := user.LookupId(strconv.Itoa(uid)); err == nil {
+		defaults = append(defaults, "HOME="+account.HomeDir, "USER="+account.Username, "LOGNAME="+account.Username)
+	}
+	p.Command = job.Command(workspace, job.CacheFor(uid), defaults)
+	var err error
+	p.Cgroup, err = d.cgroups.Create(job.Dir, job.Limits)
+	return p, err
+}
+
+func (*driver) Destroy(dir string) error {
+	return errors.Join(killMarked(dir), cgroup.Destroy(dir))
+}

@@ -1,0 +1,169 @@
+package sandbox
+
+import (
+	"math"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cloopd/cloopd/drivers"
+)
+
+// descriptors are the shim's, as the box's init inherits them.
+type descriptors struct {
+	// control is init's end of its socket to the shim, and shim the other end.
+	control, shim int
+	files         drivers.Files
+	// workspace is a detached tree, or -1.
+	workspace int
+	cgroups   []int
+}
+
+// script is everything that the two forks do, worked out beforehand.
+type script struct {
+	program
+	// The calls are in three parts: init makes the box, up to childStart; its
+	// child gets ready to exec, up to initStart; and init lets go of what it no longer needs.
+	childStart, initStart int
+	// files are the C strings to try to execute, in order. A probe tries none.
+	files     []uintptr
+	argv, env uintptr
+	// shellArgv runs the file that is put in its second place with the shell.
+	shellArgv []uintptr
+	probe     bool
+	control   uintptr
+
+	allSignals, oldSignals uint64
+	// Buffers for system calls, since the forks have no stack to spare.
+	polls         [2]unix.PollFd
+	report        report
+	status        int32
+	defaultAction [4]uint64 // a struct sigaction
+	buffer        [unsafe.Sizeof(unix.SignalfdSiginfo{})]byte
+}
+
+func newScript(p plan, fds descriptors) *script {
+	s := &script{control: uintptr(fds.control), allSignals: math.MaxUint64, probe: len(p.Command.Argv) == 0}
+	s.to("wait for the shim", "")
+	s.call(unix.SYS_CLOSE, uintptr(fds.shim))
+	s.call(unix.SYS_READ, s.control, address(&s.program, &s.buffer), 1)
+	s.call(unix.SYS_UMASK, 0o022)
+	root := rootfs{program: &s.program, mounts: p.Mounts, made: map[string]bool{}}
+	root.detach(fds.workspace)
+	s.becomeUser(p.Identity)
+	root.build(p.Identity.Inside)
+	s.nameAndConnect()
+	s.confine(p.Identity)
+
+	s.childStart = len(s.calls)
+	s.prepareExec(p.Command, fds)
+
+	s.initStart = len(s.calls)
+	s.shedDescriptors(fds)
+	return s
+}
+
+func (s *script) becomeUser(id identity) {
+	s.to("change user", "")
+	if id.Privileged {
+		s.call(sysSetgroups, 0, 0)
+	}
+	uid, gid := uintptr(id.Inside.UID), uintptr(id.Inside.GID)
+	s.call(sysSetresgid, gid, gid, gid)
+	s.call(sysSetresuid, uid, uid, uid)
+}
+
+func (s *script) nameAndConnect() {
+	s.to("set the host name", "")
+	s.call(unix.SYS_SETHOSTNAME, s.text(hostName), uintptr(len(hostName)))
+	s.to("bring up loopback", "")
+	request := &struct {
+		name  [unix.IFNAMSIZ]byte
+		flags uint16
+		_     [22]byte
+	}{name: [unix.IFNAMSIZ]byte{'l', 'o'}, flags: unix.IFF_UP}
+	socket := s.call(unix.SYS_SOCKET, unix.AF_INET, unix.SOCK_DGRAM)
+	socket.feeding(s.call(unix.SYS_IOCTL, 0, unix.SIOCSIFFLAGS, address(&s.program, request)))
+}
+
+// confine takes from init, and so from the workload, all that it needed to make the box.
+func (s *script) confine(id identity) {
+	s.to("drop privileges", "")
+	s.call(unix.SYS_PRLIMIT64, 0, unix.RLIMIT_CORE, address(&s.program, &[2]uint64{}))
+	for capability := range uintptr(unix.CAP_LAST_CAP + 4) { // a few to spare for later kernels
+		s.call(unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability).ignoring(unix.EINVAL)
+	}
+	header := &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	s.call(unix.SYS_CAPSET, address(&s.program, header), address(&s.program, &[2]unix.CapUserData{}))
+	s.call(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
+	// The workload can neither see init nor reach into it for the shim's memory and descriptors.
+	s.call(unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 0)
+	s.shutOutSockets()
+	s.to("install the seccomp filter", "")
+	filter := seccompFilter(id.Borrowed)
+	s.call(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, address(&s.program, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}))
+}
+
+// shutOutSockets denies connections to the host's unix sockets that lie in shown
+// folders, which a read-only mount does not, where the kernel's Landlock can.
+func (s *script) shutOutSockets() {
+	const firstABI = 9
+	if abi, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION); errno != 0 || abi < firstABI {
+		return
+	}
+	s.to("shut out the host's sockets", "")
+	// Any ruleset forbids moving files between folders, unless a rule allows it.
+	handled := uint64(unix.LANDLOCK_ACCESS_FS_RESOLVE_UNIX | unix.LANDLOCK_ACCESS_FS_REFER)
+	rule := &struct {
+		allowed uint64
+		below   uintptr // the kernel reads 32 bits, the low ones on every supported machine
+	}{allowed: unix.LANDLOCK_ACCESS_FS_REFER}
+	root := s.call(unix.SYS_OPENAT, atCWD, s.text("/"), unix.O_PATH)
+	root.results = append(root.results, &rule.below)
+	ruleset := s.call(unix.SYS_LANDLOCK_CREATE_RULESET, address(&s.program, &handled), unsafe.Sizeof(handled))
+	ruleset.feeding(s.call(unix.SYS_LANDLOCK_ADD_RULE, 0, unix.LANDLOCK_RULE_PATH_BENEATH, address(&s.program, rule)))
+	ruleset.feeding(s.call(unix.SYS_LANDLOCK_RESTRICT_SELF))
+}
+
+func (s *script) prepareExec(c drivers.Command, fds descriptors) {
+	s.to("join the cgroup", "")
+	for _, fd := range fds.cgroups {
+		s.call(unix.SYS_WRITE, uintptr(fd), s.text("0"), 1)
+	}
+	s.to("enter the starting folder", c.Dir)
+	s.call(unix.SYS_CHDIR, s.text(c.Dir))
+	s.to("set up the command", "")
+	s.call(unix.SYS_SETSID)
+	for fd, file := range []uintptr{fds.files.Stdin.Fd(), fds.files.Stdout.Fd(), fds.files.Stderr.Fd()} {
+		s.call(unix.SYS_DUP3, file, uintptr(fd))
+	}
+	if fds.files.TTY {
+		s.call(unix.SYS_IOCTL, 0, unix.TIOCSCTTY)
+	}
+	s.call(unix.SYS_CLOSE_RANGE, 3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)
+	if s.probe {
+		return
+	}
+	s.shellArgv = s.texts(append([]string{drivers.Shell}, c.Argv...))
+	s.argv, s.env = address(&s.program, &s.texts(c.Argv)[0]), address(&s.program, &s.texts(c.Env)[0])
+	for _, file := range c.Candidates() {
+		s.files = append(s.files, s.text(file))
+	}
+}
+
+// Where init keeps its descriptors once the workload has started.
+const (
+	initControl = iota
+	initLock
+	initChildren
+)
+
+func (s *script) shedDescriptors(fds descriptors) {
+	s.to("watch the command", "")
+	s.call(unix.SYS_DUP3, uintptr(fds.control), initControl)
+	s.call(unix.SYS_DUP3, fds.files.Lock.Fd(), initLock)
+	s.call(unix.SYS_CLOSE_RANGE, initChildren, math.MaxUint32)
+	childSignal := uint64(1) << (unix.SIGCHLD - 1)
+	s.call(unix.SYS_SIGNALFD4, ^uintptr(0), address(&s.program, &childSignal), unsafe.Sizeof(childSignal))
+	s.polls = [2]unix.PollFd{{Fd: initControl, Events: unix.POLLIN}, {Fd: initChildren, Events: unix.POLLIN}}
+}

@@ -1,0 +1,85 @@
+package shim
+
+import (
+	"encoding/json"
+	"fmt"
+	"net"
+	"os"
+	"syscall"
+
+	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/internal/reexec"
+	"github.com/cloopd/cloopd/drivers/process"
+	"github.com/cloopd/cloopd/drivers/sandbox"
+	"github.com/cloopd/cloopd/policy"
+)
+
+// Main must be the first call of any binary that uses Start. It returns at once,
+// unless this process was started as a shim or as a driver's helper; then it never does.
+func Main() {
+	process.Main()
+	if !reexec.Is(processName) {
+		return
+	}
+	if err := run(); err != nil {
+		os.Exit(1) // there is no record, which the daemon reports as ErrLost
+	}
+	os.Exit(0)
+}
+
+// run is the life of a shim. Its goroutines end with the process.
+func run() error {
+	exitRecord, lock := reexec.File(fdExit), reexec.File(fdLock)
+	defer exitRecord.Close()
+	defer lock.Close()
+	if err := syscall.FcntlFlock(fdExit, syscall.F_SETLK, &syscall.Flock_t{Type: syscall.F_WRLCK}); err != nil {
+		return err
+	}
+	socket := reexec.File(fdListener)
+	listener, err := net.FileListener(socket)
+	socket.Close()
+	if err != nil {
+		return err
+	}
+	first, err := listener.Accept()
+	if err != nil {
+		return err
+	}
+	requests := json.NewDecoder(first)
+	var o order
+	if err := requests.Decode(&o); err != nil {
+		return err
+	}
+
+	out := newOutput(reexec.File(fdLog), o.LogCap)
+	w, err := begin(o, out, lock)
+	if err != nil {
+		w = failedWorkload(err)
+	}
+	defer w.box.Close()
+	s := newServer(w, out.size)
+	s.watch(first.(*net.UnixConn), requests)
+	go s.accept(listener)
+
+	exit := w.wait()
+	out.finish(&exit)
+	record, err := json.Marshal(exit)
+	if err != nil {
+		return err
+	}
+	// On a full disk the daemon that is watching still learns the outcome.
+	_, err = exitRecord.Write(record)
+	s.finish(record)
+	return err
+}
+
+// launch makes the box that a driver planned.
+func launch(driver string, plan []byte, files drivers.Files) (drivers.Box, error) {
+	switch driver {
+	case policy.DriverSandbox:
+		return sandbox.Launch(plan, files)
+	case policy.DriverProcess:
+		return process.Launch(plan, files)
+	}
+	return nil, fmt.Errorf("unknown driver %q", driver)
+}

@@ -1,0 +1,128 @@
+package shim
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/internal/reexec"
+)
+
+// Start runs job under a new shim. The workload outlives ctx and the daemon.
+// Whether or not Start succeeds, Destroy cleans up after it.
+func Start(ctx context.Context, d drivers.Driver, job drivers.Job) (*Handle, error) {
+	if err := errors.Join(ctx.Err(), job.Validate()); err != nil {
+		return nil, err
+	}
+	if reason := d.Capabilities().Unavailable; reason != "" {
+		return nil, fmt.Errorf("the %s driver is unavailable: %s", d.Name(), reason)
+	}
+	o := order{Driver: d.Name(), LogCap: job.LogCap, Limits: job.Limits, Stdin: job.Stdin, TTY: job.TTY, Rows: job.Rows, Cols: job.Cols}
+	if job.Fence > 0 {
+		o.FenceAt = after(job.Fence)
+	}
+	// The shim starts up while the driver prepares. It exits if it gets no order.
+	process, conn, err := spawn(job)
+	if err != nil {
+		return nil, fmt.Errorf("start the shim: %w", err)
+	}
+	if err := instruct(conn, d, job, o); err != nil {
+		conn.Close()
+		_, _ = process.Wait()
+		return nil, err
+	}
+	h := newHandle(d, job.Dir, job.Log, conn)
+	go func() {
+		h.follow()
+		_, _ = process.Wait() // only collects the zombie; the record tells the outcome
+	}()
+	return h, nil
+}
+
+func instruct(conn *net.UnixConn, d drivers.Driver, job drivers.Job, o order) error {
+	plan, err := d.Prepare(job)
+	if err != nil {
+		return err
+	}
+	if o.Plan, err = json.Marshal(plan); err != nil {
+		return err
+	}
+	return send(conn, o)
+}
+
+// spawn starts a shim, with the first connection to it already made.
+func spawn(job drivers.Job) (*os.Process, *net.UnixConn, error) {
+	lock, err := os.Open(job.Dir)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer lock.Close()
+	exit, err := os.OpenFile(filepath.Join(job.Dir, exitFile), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer exit.Close()
+	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
+		return nil, nil, fmt.Errorf("lock %s: %w", job.Dir, err)
+	}
+	log, err := os.OpenFile(job.Log, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o600)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer log.Close()
+	listener, err := listen(lock)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer listener.Close()
+	conn, err := dial(job.Dir)
+	if err != nil {
+		return nil, nil, err
+	}
+	process, err := reexec.Start(processName, job.Dir, listener, log, exit, lock)
+	if err != nil {
+		conn.Close()
+		return nil, nil, err
+	}
+	return process, conn, nil
+}
+
+// Adopt returns a Handle for an attempt that an earlier daemon started,
+// whether it still runs or has ended. It returns ErrLost if it can tell at once that the shim died.
+func Adopt(d drivers.Driver, dir, log string) (*Handle, error) {
+	conn, err := dial(dir)
+	if shimGone(err) {
+		h := newHandle(d, dir, log, nil)
+		h.conclude(nil)
+		if h.err != nil {
+			return nil, h.err
+		}
+		return h, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("reach the shim: %w", err)
+	}
+	h := newHandle(d, dir, log, conn)
+	go h.follow()
+	if err := h.request(request{Verb: verbWatch}); err != nil {
+		h.Close()
+		return nil, err
+	}
+	return h, nil
+}
+
+// shimGone reports whether err, from a shim's socket, means that the shim has ended.
+func shimGone(err error) bool {
+	for _, sign := range []error{fs.ErrNotExist, syscall.ECONNREFUSED, syscall.ECONNRESET, syscall.EPIPE, syscall.ENOTCONN} {
+		if errors.Is(err, sign) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,76 @@
+// Package shim runs a job under a small process of its own, which outlives the
+// daemon. The shim spools the output, delivers input and signals, keeps the
+// deadlines and records the exit; a Handle is the daemon's line to it.
+//
+// A shim is known by the socket and the locks in its attempt's folder, never by a PID.
+package shim
+
+import (
+	"encoding/json"
+	"syscall"
+	"time"
+
+	"github.com/cloopd/cloopd/policy"
+)
+
+// processName is argv[0] of a shim.
+const processName = "cloopd-shim"
+
+// Files in an attempt's folder.
+const (
+	socketFile = "shim.sock"
+	// exitFile is empty until it holds the exit record. A live shim has a POSIX lock on it.
+	exitFile = "exit"
+)
+
+// The descriptors that a shim inherits.
+const (
+	fdListener = iota + 3
+	fdLog
+	fdExit
+	// fdLock is the attempt's folder under flock, held until the last process of the attempt is gone.
+	fdLock
+)
+
+// A newer daemon adopts an older shim, so the messages below only ever gain fields.
+
+// order opens the first connection to a shim.
+type order struct {
+	Driver     string
+	Plan       json.RawMessage
+	LogCap     int64
+	Limits     policy.Limits
+	Stdin, TTY bool
+	Rows, Cols uint16
+	// FenceAt is zero for a job without a fence.
+	FenceAt instant
+}
+
+// verb is what a request asks for.
+type verb string
+
+const (
+	verbWatch      verb = "watch" // opens a connection for further requests and for events
+	verbStdin      verb = "stdin" // opens a connection whose remaining bytes are input
+	verbCloseStdin verb = "close-stdin"
+	verbSignal     verb = "signal"
+	verbStop       verb = "stop"
+	verbResize     verb = "resize"
+	verbRenew      verb = "renew"
+)
+
+// request goes from a Handle to its shim.
+type request struct {
+	Verb       verb
+	Signal     syscall.Signal `json:",omitempty"`
+	Grace      time.Duration  `json:",omitempty"`
+	Rows, Cols uint16         `json:",omitempty"`
+	// FenceAt is absolute, so a renewal that is delayed on its way gains no time.
+	FenceAt instant `json:",omitempty"`
+}
+
+// event goes from a shim to each watcher. The last one carries the exit record.
+type event struct {
+	LogSize int64
+	Exit    json.RawMessage `json:",omitempty"`
+}
