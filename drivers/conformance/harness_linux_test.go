@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -19,17 +20,6 @@ import (
 
 // patience is how long a test waits for what should happen at once.
 const patience = 2 * time.Minute
-
-// daemonOnlyVariable is in the environment of the tests, and must reach no workload.
-const daemonOnlyVariable = "CONFORMANCE_DAEMON_ONLY"
-
-func TestMain(m *testing.M) {
-	shim.Main()
-	if err := os.Setenv(daemonOnlyVariable, "1"); err != nil {
-		panic(err)
-	}
-	os.Exit(m.Run())
-}
 
 // missing skips a test for want of a component, except in CI, which must have them all.
 func missing(t testing.TB, what string) {
@@ -215,5 +205,8 @@ func (b bed) eventually(what string, condition func() bool) {
 func writeFile(t testing.TB, path, content string, mode os.FileMode) {
 	t.Helper()
 	must(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	// A fork that inherits the open file would make executing it fail with ETXTBSY.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
 	must(t, os.WriteFile(path, []byte(content), mode))
 }
