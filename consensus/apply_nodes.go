@@ -1,0 +1,219 @@
+package consensus
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/cloopd/cloopd/policy"
+)
+
+// inviteMemory is how long past its end an invite is remembered, so that its refusal can say why.
+const inviteMemory = 7 * 24 * time.Hour
+
+func (c *change) putNode(n policy.Node) {
+	c.nodes[n.ID] = &n
+	c.put(bucketNodes, string(n.ID), &n)
+	c.meta.Roster = c.here()
+}
+
+func (c *change) putInvite(inv *Invite) {
+	c.invites[inv.Fingerprint] = inv
+	c.put(bucketInvites, inv.Fingerprint, inv)
+}
+
+func (c *change) dropInvites(match func(*Invite) bool) {
+	for fingerprint, inv := range c.invites {
+		if match(inv) {
+			delete(c.invites, fingerprint)
+			c.drop(bucketInvites, fingerprint)
+		}
+	}
+}
+
+func (c *change) invite(cmd *Invite) {
+	if c.invites[cmd.Fingerprint] != nil {
+		return
+	}
+	c.dropInvites(func(old *Invite) bool { return c.meta.Time.Sub(old.Expires) > inviteMemory })
+	c.putInvite(cmd)
+	c.audit("invite.create", cmd.Fingerprint, "uses", strconv.Itoa(cmd.Uses), "voter", strconv.FormatBool(cmd.Voter),
+		"expires", cmd.Expires.Format(time.RFC3339), "labels", labelText(cmd.Labels))
+}
+
+func labelText(labels map[string]string) string {
+	var pairs []string
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		pairs = append(pairs, key+"="+labels[key])
+	}
+	return strings.Join(pairs, ",")
+}
+
+// CheckInvite refuses an invite that would let no new node in at the given mesh time.
+func (s *State) CheckInvite(fingerprint string, now time.Time) error {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.invites[fingerprint].check(now)
+}
+
+func (inv *Invite) check(now time.Time) error {
+	const again = "cloopd invite, on a voter, makes a new one"
+	switch {
+	case inv == nil:
+		return policy.Refuse(policy.Forbidden, "this mesh does not know the invite: it is mistyped, or expired long ago").Hint(again)
+	case len(inv.UsedBy) >= inv.Uses:
+		last := inv.UsedBy[len(inv.UsedBy)-1]
+		return policy.Refuse(policy.Forbidden, "the invite was already used, by %s", last).
+			Hint("%s; if you do not know that node, cloopd node remove %s", again, last)
+	case !now.Before(inv.Expires):
+		return policy.Refuse(policy.Forbidden, "the invite expired %s ago", now.Sub(inv.Expires).Round(time.Second)).
+			Hint("%s, and --ttl makes it last longer", again)
+	}
+	return nil
+}
+
+// Inviting reports whether some invite could still be used at the given mesh time.
+func (s *State) Inviting(now time.Time) bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for _, inv := range s.invites {
+		if len(inv.UsedBy) < inv.Uses && now.Before(inv.Expires) {
+			return true
+		}
+	}
+	return false
+}
+
+func (c *change) join(cmd *Join) error {
+	if c.nodes[cmd.Node] != nil {
+		return nil
+	}
+	if c.removed[cmd.Node] != nil {
+		return policy.Refuse(policy.Forbidden, "this node was removed from the mesh").Hint("join with an empty data folder")
+	}
+	inv := c.invites[cmd.Fingerprint]
+	if err := inv.check(c.meta.Time); err != nil {
+		return err
+	}
+	name := cmd.Name
+	for n := 2; c.nameTaken(name); n++ {
+		if !cmd.Rename {
+			return policy.Refuse(policy.Conflict, "the mesh already has a node named %s", name).Hint("choose another with --name; the invite is still good")
+		}
+		name = fmt.Sprintf("%.56s-%d", cmd.Name, n)
+	}
+	used := *inv
+	used.UsedBy = append(slices.Clone(inv.UsedBy), name)
+	c.putInvite(&used)
+	c.putNode(policy.Node{ID: cmd.Node, Name: name, Promoted: inv.Voter, Role: policy.Worker, Labels: inv.Labels, Joined: c.meta.Time, Facts: cmd.Facts})
+	c.actor = name
+	c.audit("node.join", name, "id", string(cmd.Node), "invite", cmd.Fingerprint)
+	return nil
+}
+
+func (c *change) nameTaken(name string) bool {
+	for _, n := range c.nodes {
+		if n.Name == name {
+			return true
+		}
+	}
+	return false
+}
+
+// Differs reports whether applying the report would change n.
+func (r *Report) Differs(n *policy.Node) bool {
+	return n.Away != r.Away || policy.Digest(n.Facts) != policy.Digest(r.Facts)
+}
+
+func (c *change) report(cmd *Report) {
+	old := c.nodes[cmd.Node]
+	if old == nil || !cmd.Differs(old) {
+		return
+	}
+	n := *old
+	n.Facts, n.Away = cmd.Facts, cmd.Away
+	c.putNode(n)
+	action := "node.report"
+	if n.Away {
+		action = "node.stop"
+	}
+	c.audit(action, n.Name, "version", n.Facts.Version, "facts", policy.Digest(n.Facts))
+}
+
+func (c *change) edit(cmd *EditNode) error {
+	old := c.nodes[cmd.Node]
+	if old == nil {
+		return policy.Refuse(policy.NotFound, "the node has been removed")
+	}
+	n := *old
+	var action string
+	var detail []string
+	switch {
+	case cmd.Promote:
+		n.Promoted, action = true, "node.promote"
+	case cmd.Demote:
+		n.Promoted, action = false, "node.demote"
+	case cmd.Uncordon:
+		n.Hold, action = nil, "node.uncordon"
+	case cmd.Hold != nil:
+		n.Hold, action, detail = cmd.Hold, "node.cordon", []string{"reason", cmd.Hold.Reason}
+		if cmd.Hold.Drain {
+			action = "node.drain"
+		}
+	default:
+		n.Labels = map[string]string{}
+		maps.Copy(n.Labels, old.Labels)
+		maps.Copy(n.Labels, cmd.Label)
+		maps.DeleteFunc(n.Labels, func(key, _ string) bool { return slices.Contains(cmd.Unlabel, key) })
+		if err := policy.CheckLabels(n.Labels); err != nil || maps.Equal(n.Labels, old.Labels) {
+			return err
+		}
+		action, detail = "node.label", []string{"labels", labelText(n.Labels)}
+	}
+	if !reflect.DeepEqual(&n, old) {
+		c.putNode(n)
+		c.audit(action, n.Name, detail...)
+	}
+	return nil
+}
+
+func (c *change) remove(cmd *RemoveNode) error {
+	n := c.nodes[cmd.Node]
+	if n == nil {
+		return nil
+	}
+	if n.Trusted() {
+		return policy.Refuse(policy.Conflict, "%s is still trusted", n.Name).Hint("cloopd node demote %s", n.Name)
+	}
+	c.dropNode(n)
+	return nil
+}
+
+func (c *change) dropNode(n *policy.Node) {
+	delete(c.nodes, n.ID)
+	c.drop(bucketNodes, string(n.ID))
+	c.removed[n.ID] = &n.Name
+	c.put(bucketRemoved, string(n.ID), &n.Name)
+	c.meta.Roster = c.here()
+	c.audit("node.remove", n.Name, "id", string(n.ID))
+}
+
+// setRoles makes the roster follow Raft's configuration. A node that it leaves out is a worker.
+func (c *change) setRoles(roles map[policy.NodeID]policy.Role) {
+	for _, id := range slices.Sorted(maps.Keys(c.nodes)) {
+		n := *c.nodes[id]
+		role, ok := roles[id]
+		if !ok {
+			role = policy.Worker
+		}
+		if role != n.Role {
+			c.audit("node.role", n.Name, "from", string(n.Role), "to", string(role))
+			n.Role = role
+			c.putNode(n)
+		}
+	}
+}

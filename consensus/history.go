@@ -1,0 +1,141 @@
+package consensus
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cloopd/cloopd/policy"
+)
+
+// ending indexes a final run by when it ended, with enough to filter on without reading it.
+type ending struct {
+	Run    string    `json:"run"`
+	Caller string    `json:"caller"`
+	Time   time.Time `json:"time"`
+}
+
+// Finished returns up to limit final runs, the latest to end first. Unless caller is empty, they
+// are those of that policy.Caller.Key.
+func (s *State) Finished(caller string, limit int) ([]*policy.Run, error) {
+	var runs []*policy.Run
+	groups := orders{}
+	err := scan(&s.store, span{bucket: bucketEnded, backward: true, page: 128}, func(_ string, e *ending) (bool, error) {
+		if caller != "" && e.Caller != caller {
+			return true, nil
+		}
+		r, err := s.run(e.Run, groups)
+		if r != nil {
+			runs = append(runs, r)
+		}
+		return len(runs) < limit, err
+	})
+	return runs, err
+}
+
+// Members returns the runs of a group that have not expired, in the order of their items.
+func (s *State) Members(id string, g *Group) ([]*policy.Run, error) {
+	runs := make([]*policy.Run, 0, g.Kept)
+	groups := orders{id: g.Order}
+	for n := 1; n <= g.Size; n++ {
+		r, err := s.run(MemberID(id, n), groups)
+		if err != nil {
+			return nil, err
+		}
+		if r != nil {
+			runs = append(runs, r)
+		}
+	}
+	return runs, nil
+}
+
+// Last returns the ID of the run or group that the caller submitted last, or "".
+func (s *State) Last(caller policy.Caller) (string, error) {
+	id, err := get[string](&s.store, bucketLast, caller.Key())
+	if id == nil {
+		return "", err
+	}
+	return *id, nil
+}
+
+// Matching returns the IDs of a few runs and groups that start with prefix: more than one if it is ambiguous.
+func (s *State) Matching(prefix string) ([]string, error) {
+	const enough = 4
+	var ids []string
+	for _, bucket := range []string{bucketLive, bucketRuns} {
+		for sp := (span{bucket: bucket, prefix: prefix, page: 1}); len(ids) < enough; {
+			id := ""
+			err := scan(&s.store, sp, func(name string, _ *struct{}) (bool, error) {
+				id, _, _ = strings.Cut(name, "-")
+				return false, nil
+			})
+			if err != nil {
+				return nil, err
+			}
+			if id == "" {
+				break
+			}
+			if !slices.Contains(ids, id) {
+				ids = append(ids, id)
+			}
+			sp.after = id + "." // sorts after every member of a group
+		}
+	}
+	return ids, nil
+}
+
+// Expired returns what retention no longer keeps at the given time, up to limit of each kind, or nil.
+func (s *State) Expired(now time.Time, limit int) (*Expire, error) {
+	at, _ := s.Position()
+	settings := s.Roster().Settings
+	var e Expire
+	err := scan(&s.store, span{bucket: bucketEnded, page: 64}, func(_ string, end *ending) (bool, error) {
+		due := at.Finished-len(e.Runs) > settings.RetainRuns || now.Sub(end.Time) > settings.RetainFor.Std()
+		if due {
+			e.Runs = append(e.Runs, end.Run)
+		}
+		return due && len(e.Runs) < limit, nil
+	})
+	// Trimming adds a row, so it waits for a few: or it would always have one more to trim.
+	const slack = 10
+	if kept, most := at.Audit.Last-at.Audit.Trimmed, uint64(settings.RetainAuditRows); kept > most+slack {
+		e.AuditUpTo = at.Audit.Trimmed + min(kept-most, uint64(10*limit))
+	}
+	if err != nil || len(e.Runs) == 0 && e.AuditUpTo == 0 {
+		return nil, err
+	}
+	return &e, nil
+}
+
+// Holding says that a node has some of a run's data.
+type Holding struct {
+	Run string `json:"run"`
+	// Project and Commit name the run's input, if it has one.
+	Project string `json:"project,omitempty"`
+	Commit  string `json:"commit,omitempty"`
+	// Single is true if some piece that the node holds has no second copy.
+	Single bool `json:"single,omitempty"`
+}
+
+// Holdings visits what a node holds, for the runs after the given ID, until visit returns false.
+func (s *State) Holdings(node policy.NodeID, after string, visit func(*Holding) (bool, error)) error {
+	sp := span{bucket: bucketHeld, prefix: heldKey(node, "")}
+	if after != "" {
+		sp.after = heldKey(node, after)
+	}
+	return scan(&s.store, sp, func(_ string, h *Holding) (bool, error) { return visit(h) })
+}
+
+func heldKey(node policy.NodeID, run string) string { return string(node) + "/" + run }
+
+// Audit visits the audit rows, oldest or newest first, until visit returns false.
+func (s *State) Audit(newestFirst bool, visit func(*policy.AuditRow) (bool, error)) error {
+	return scan(&s.store, span{bucket: bucketAudit, backward: newestFirst}, func(_ string, row *policy.AuditRow) (bool, error) {
+		return visit(row)
+	})
+}
+
+// AuditRow returns one row, or nil if it has been trimmed.
+func (s *State) AuditRow(seq uint64) (*policy.AuditRow, error) {
+	return get[policy.AuditRow](&s.store, bucketAudit, seqKey(seq))
+}

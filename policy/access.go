@@ -1,0 +1,78 @@
+package policy
+
+import "slices"
+
+// Caller is a local user, as the node that it called vouches for it.
+type Caller struct {
+	User     string `json:"user"`
+	Node     NodeID `json:"node"`
+	NodeName string `json:"node_name"`
+	UID      int    `json:"uid"`
+	GID      int    `json:"gid"`
+	// Operator is true for root and the daemon's own user.
+	Operator bool `json:"operator,omitempty"`
+	// Admin is true for an operator of a trusted node.
+	Admin bool `json:"admin,omitempty"`
+}
+
+// Vouched returns the caller as far as node n can vouch for it: as one of its own users.
+func (c Caller) Vouched(n *Node) Caller {
+	c.User, c.Node, c.NodeName = Note(c.User), n.ID, n.Name
+	c.Admin = c.Operator && n.Promoted
+	return c
+}
+
+func (c Caller) String() string { return c.User + "@" + c.NodeName }
+
+// Key identifies the caller for good: a node's name can be used again, and its ID cannot.
+func (c Caller) Key() string { return c.User + "@" + string(c.Node) }
+
+// RequireAdmin refuses a caller who is not an admin; action completes "may not".
+func (c Caller) RequireAdmin(action string) error {
+	if c.Admin {
+		return nil
+	}
+	return Refuse(Forbidden, "%s may not %s: that takes an admin", c, action).
+		Hint("run it on a voter or standby, as root or as the daemon's user")
+}
+
+// MayControl reports whether the caller may stop or retry the run, or write to its input.
+func (c Caller) MayControl(r *Run) bool { return c.Admin || c.Key() == r.Caller.Key() }
+
+// MayRead reports whether the caller may see the run, its logs and its results. The operator of
+// a node that the run came from or went to can read them on disk anyway.
+func (c Caller) MayRead(r *Run) bool { return c.MayControl(r) || c.Operator && r.Involves(c.Node) }
+
+// Involves reports whether the run was submitted on the node or has had an attempt there.
+func (r *Run) Involves(node NodeID) bool {
+	return r.Caller.Node == node || slices.ContainsFunc(r.Attempts, func(a Attempt) bool { return a.Node == node })
+}
+
+// Project owns runs and caches. A named one belongs to whoever first used the name.
+type Project struct {
+	ID string `json:"id"`
+	// Name is empty for the private project of a caller and a repository.
+	Name      string `json:"name,omitempty"`
+	Owner     string `json:"owner,omitempty"` // a Caller.Key
+	OwnerName string `json:"owner_name,omitempty"`
+}
+
+const projectIDLen = 20
+
+// PrivateProject returns the project of a run that names none. Repository may be empty.
+func PrivateProject(c Caller, repository string) Project {
+	return Project{ID: DeriveID(projectIDLen, "private", c.Key(), repository)}
+}
+
+// NamedProject returns the project that the caller founds by using a free name.
+func NamedProject(c Caller, name string) Project {
+	return Project{ID: DeriveID(projectIDLen, "named", c.Key(), name), Name: name, Owner: c.Key(), OwnerName: c.String()}
+}
+
+// MayUse refuses a caller who may not run work in a named project.
+func (c Caller) MayUse(p Project) error {
+	if c.Admin || p.Owner == c.Key() {
+		return nil
+	}
+	return Refuse(Forbidden, "project %s belongs to %s", p.Name, p.OwnerName).Hint("choose another --project")
+}

@@ -1,0 +1,29 @@
+package policy
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
+
+// Copies is how many nodes hold each piece of a run's data, where that many may.
+const Copies = 2
+
+// Keepers returns the nodes that may hold copies of a project's data for a run submitted on origin,
+// the best first: trusted nodes that stay put, then origin, and never an unrelated worker. The order
+// is stable for a project, so a later copy finds most of its objects there, and differs between projects.
+func Keepers(nodes []*Node, project string, origin NodeID) []*Node {
+	steady := func(n *Node) bool { return n.Promoted && !n.Facts.Roaming }
+	keepers := slices.DeleteFunc(slices.Clone(nodes), func(n *Node) bool {
+		return !steady(n) && n.ID != origin || n.Facts.DiskFull || n.Hold != nil && n.Hold.Drain
+	})
+	lot := make(map[NodeID]string, len(keepers))
+	for _, n := range keepers {
+		lot[n.ID] = DeriveID(8, project, string(n.ID))
+	}
+	slices.SortFunc(keepers, func(a, b *Node) int {
+		return cmp.Or(trueFirst(!a.Away, !b.Away), trueFirst(steady(a), steady(b)),
+			trueFirst(!a.Facts.Metered, !b.Facts.Metered), strings.Compare(lot[a.ID], lot[b.ID]))
+	})
+	return keepers
+}

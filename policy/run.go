@@ -1,0 +1,227 @@
+package policy
+
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
+// RunState is where a run stands.
+type RunState string
+
+// The states of a run.
+const (
+	Queued      RunState = "queued"
+	Running     RunState = "running"
+	Exited      RunState = "exited"      // the workload ended by itself, with any code
+	Failed      RunState = "failed"      // cloopd could not run it
+	Killed      RunState = "killed"      // stopped, timed out or out of memory
+	Lost        RunState = "lost"        // its node went away and it was not started again
+	Quarantined RunState = "quarantined" // held after it was lost on two nodes
+)
+
+// Active reports whether the mesh is still working on a run in this state.
+func (s RunState) Active() bool { return s == Queued || s == Running }
+
+// Final reports whether a run in this state can never start again.
+func (s RunState) Final() bool { return !s.Active() && s != Quarantined }
+
+// Exit codes that cloopd gives in place of a workload's own.
+const (
+	ExitRefused = 125
+	ExitSignal  = 128 // plus the signal's number
+)
+
+// Order is what the runs of one submission have in common. It never changes.
+type Order struct {
+	// Key makes submitting idempotent.
+	Key     string  `json:"key"`
+	Caller  Caller  `json:"caller"`
+	Project Project `json:"project"`
+	Spec    Spec    `json:"spec"`
+	// Platform is the submitting node's.
+	Platform Platform `json:"platform"`
+	EnvNames []string `json:"env_names,omitempty"`
+	// SealedEnv holds the variables' values, encrypted under a key that only trusted nodes have.
+	SealedEnv []byte    `json:"sealed_env,omitempty"`
+	Submitted time.Time `json:"submitted"`
+}
+
+// Run is one request and what became of it. A stored Run is never modified: a change replaces it.
+type Run struct {
+	ID string `json:"id"`
+	// Seq orders runs by submission.
+	Seq uint64 `json:"seq"`
+	// Group and Item are set on the runs of a submission with items.
+	Group  string `json:"group,omitempty"`
+	Item   string `json:"item,omitempty"`
+	*Order `json:"order,omitempty"`
+
+	State    RunState  `json:"state"`
+	Reason   string    `json:"reason,omitempty"`
+	ExitCode *int      `json:"exit_code,omitempty"`
+	Ended    time.Time `json:"ended,omitzero"`
+	// Stop is nil unless a caller has asked the run to end.
+	Stop *Stop `json:"stop,omitempty"`
+	// InputHolders have the snapshot of a checkout workspace on disk.
+	InputHolders []NodeID  `json:"input_holders,omitempty"`
+	Attempts     []Attempt `json:"attempts,omitempty"`
+	// Forgiven counts the attempts before the last release from quarantine.
+	Forgiven int `json:"forgiven,omitempty"`
+	// AuditSeq is the audit row of the run's latest change of state.
+	AuditSeq uint64 `json:"audit_seq"`
+}
+
+// Clone returns a copy that can be modified.
+func (r *Run) Clone() *Run {
+	c := *r
+	c.Attempts = slices.Clone(r.Attempts)
+	return &c
+}
+
+// Attempt returns attempt number n, counted from 1, or nil.
+func (r *Run) Attempt(n int) *Attempt {
+	if n < 1 || n > len(r.Attempts) {
+		return nil
+	}
+	return &r.Attempts[n-1]
+}
+
+// Latest returns the newest attempt, or nil.
+func (r *Run) Latest() *Attempt { return r.Attempt(len(r.Attempts)) }
+
+// Current returns the attempt that holds the run's claim, or nil.
+func (r *Run) Current() *Attempt {
+	if r.State != Running {
+		return nil
+	}
+	return r.Latest()
+}
+
+// Checkpoint returns the newest checkpoint of any attempt, or nil.
+func (r *Run) Checkpoint() *Checkpoint {
+	for _, a := range slices.Backward(r.Attempts) {
+		if a.Checkpoint != nil {
+			return a.Checkpoint
+		}
+	}
+	return nil
+}
+
+// Signal is a way to ask a run to end.
+type Signal string
+
+// The signals, weakest first.
+const (
+	Interrupt Signal = "interrupt" // SIGINT, which the workload may outlive
+	Terminate Signal = "terminate" // SIGTERM, then SIGKILL after StopGrace
+	Kill      Signal = "kill"
+)
+
+// StopGrace is how long a terminated workload has to end by itself.
+const StopGrace = 10 * time.Second
+
+// Number returns the signal's number, or 0 if it is not one of the three.
+func (s Signal) Number() int { return map[Signal]int{Interrupt: 2, Terminate: 15, Kill: 9}[s] }
+
+// Outranks reports whether s is the stronger request.
+func (s Signal) Outranks(other Signal) bool {
+	order := []Signal{Interrupt, Terminate, Kill}
+	return slices.Index(order, s) > slices.Index(order, other)
+}
+
+// Stop is a caller's request that a run end.
+type Stop struct {
+	Signal Signal `json:"signal"`
+	By     string `json:"by"`
+}
+
+// Claim is the right to be a run's current attempt.
+type Claim struct {
+	Epoch uint64 `json:"epoch"`
+	Index uint64 `json:"index"` // of the Raft entry that granted it
+}
+
+// Before reports whether c was granted earlier than other.
+func (c Claim) Before(other Claim) bool {
+	return c.Epoch < other.Epoch || c.Epoch == other.Epoch && c.Index < other.Index
+}
+
+func (c Claim) String() string { return fmt.Sprintf("%d.%d", c.Epoch, c.Index) }
+
+// Attempt is one try of a run on one executor.
+type Attempt struct {
+	Number   int    `json:"number"`
+	Node     NodeID `json:"node"`
+	NodeName string `json:"node_name"`
+	Executor string `json:"executor"`
+	// Boot is the node's Facts.Boot when the claim was granted.
+	Boot    string    `json:"boot,omitempty"`
+	Claim   Claim     `json:"claim"`
+	Started time.Time `json:"started"`
+	Ended   time.Time `json:"ended,omitzero"`
+	// Lost says why the claim ended without a result. An Outcome that came later is not the run's.
+	Lost    string   `json:"lost,omitempty"`
+	Outcome *Outcome `json:"outcome,omitempty"`
+	// Holders have the files of Outcome on disk.
+	Holders    []NodeID    `json:"holders,omitempty"`
+	Checkpoint *Checkpoint `json:"checkpoint,omitempty"`
+}
+
+// File describes one piece of a run's data.
+type File struct {
+	Name   string `json:"name"`
+	Size   int64  `json:"size"`
+	SHA256 string `json:"sha256"`
+}
+
+// The names of an attempt's files.
+const (
+	FileLog        = "log"
+	FileBundle     = "bundle"
+	FileOutputs    = "outputs"
+	FileCheckpoint = "checkpoint" // followed by a dash and a number
+)
+
+// Checkpoint is a copy of a running attempt's changed files.
+type Checkpoint struct {
+	Attempt int      `json:"attempt"`
+	File    File     `json:"file"`
+	Holders []NodeID `json:"holders"`
+}
+
+// Outcome is how an attempt ended, as its node reports it.
+type Outcome struct {
+	State    RunState `json:"state"` // Exited, Failed, Killed or Lost
+	ExitCode int      `json:"exit_code"`
+	Reason   string   `json:"reason,omitempty"`
+	// Files leaves out an empty log.
+	Files []File `json:"files,omitempty"`
+	// LogDropped counts the bytes of output that the log cap left out.
+	LogDropped  int64    `json:"log_dropped,omitempty"`
+	Changes     *Changes `json:"changes,omitempty"`
+	OutputFiles int      `json:"output_files,omitempty"`
+	// Refused says why changes or outputs did not come back.
+	Refused string `json:"refused,omitempty"`
+}
+
+// File returns the named file, if the attempt left one.
+func (o *Outcome) File(name string) (File, bool) {
+	i := slices.IndexFunc(o.Files, func(f File) bool { return f.Name == name })
+	if i < 0 {
+		return File{}, false
+	}
+	return o.Files[i], true
+}
+
+// Check vets an outcome from a node that may be lying, and tames its free text.
+func (o *Outcome) Check() error {
+	o.Reason, o.Refused = Note(o.Reason), Note(o.Refused)
+	names := []string{FileLog, FileBundle, FileOutputs}
+	strange := func(f File) bool { return !slices.Contains(names, f.Name) || f.Size < 0 || len(f.SHA256) != 64 }
+	if !slices.Contains([]RunState{Exited, Failed, Killed, Lost}, o.State) ||
+		o.ExitCode < 0 || o.ExitCode > 255 || len(o.Files) > len(names) || slices.ContainsFunc(o.Files, strange) {
+		return Refuse(Invalid, "the outcome is malformed")
+	}
+	return nil
+}

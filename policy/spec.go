@@ -1,0 +1,244 @@
+package policy
+
+import (
+	"cmp"
+	"math"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/bmatcuk/doublestar/v4"
+)
+
+// Spec is what a run asks for. It is stored and audited, so it has no place for a secret.
+type Spec struct {
+	Argv []string `json:"argv"`
+
+	Node   string            `json:"node,omitempty"`
+	Labels map[string]string `json:"labels,omitempty"`
+	Arch   string            `json:"arch,omitempty"`
+	Driver string            `json:"driver,omitempty"`
+	Limits
+
+	Workspace Workspace `json:"workspace"`
+	WriteBack WriteBack `json:"write_back,omitempty"`
+	Outputs   []string  `json:"outputs,omitempty"`
+
+	Stdin     bool      `json:"stdin,omitempty"`
+	Terminal  *Terminal `json:"terminal,omitempty"`
+	OnLost    OnLost    `json:"on_lost,omitempty"`
+	LostAfter Duration  `json:"lost_after,omitempty"`
+}
+
+// Terminal is the size of a run's pseudo-terminal.
+type Terminal struct {
+	Rows uint16 `json:"rows"`
+	Cols uint16 `json:"cols"`
+}
+
+// WriteBack says how a run's changes come home.
+type WriteBack string
+
+// The ways of writing back.
+const (
+	WriteBackBundle WriteBack = "bundle"
+	WriteBackNone   WriteBack = "none"
+)
+
+// Bounds on a request.
+const (
+	MaxArgBytes  = 128<<10 - 1 // Linux's own bound on one argument or variable
+	MaxSpecBytes = 1 << 20     // argv and environment together
+	MaxOutputs   = 64
+	MaxItems     = 100_000
+	MaxItemBytes = 8 << 20 // all the items of a group together
+	minMemory    = 4 * MiB
+	minCPUs      = 0.01
+	maxCPUs      = 1 << 16
+	maxPIDs      = 1 << 22
+)
+
+// Complete fills in the defaults of a request and vets the result.
+func (s Spec) Complete() (Spec, error) {
+	s.Driver = cmp.Or(s.Driver, DriverSandbox)
+	s.Arch = goArch(s.Arch)
+	s.Workspace.Kind = cmp.Or(s.Workspace.Kind, WorkspaceNone)
+	if s.Workspace.versioned() {
+		s.WriteBack = cmp.Or(s.WriteBack, WriteBackBundle)
+	}
+	s.WriteBack = cmp.Or(s.WriteBack, WriteBackNone)
+	s.OnLost = cmp.Or(s.OnLost, s.defaultOnLost())
+	return s, cmp.Or(s.checkCommand(), s.checkPlace(), s.check(), s.checkWorkspace(), s.checkResult(), s.checkOnLost())
+}
+
+func (w Workspace) versioned() bool { return w.Kind == WorkspaceCheckout || w.Kind == WorkspaceGit }
+
+// rooted reports whether the workspace exists on one node only.
+func (w Workspace) rooted() bool { return w.Kind == WorkspaceBind || w.Kind == WorkspaceKept }
+
+func (s Spec) defaultOnLost() OnLost {
+	switch {
+	case s.Node != "" || s.Workspace.rooted():
+		return OnLostWait
+	case s.Stdin:
+		return OnLostFail // what was typed cannot be typed again
+	}
+	return OnLostRetry
+}
+
+// goArch accepts the spellings of uname beside Go's.
+func goArch(arch string) string {
+	switch arch = strings.ToLower(arch); arch {
+	case "x86_64", "x86-64", "x64":
+		return "amd64"
+	case "aarch64":
+		return "arm64"
+	case "armv6l", "armv7l", "armhf":
+		return "arm"
+	}
+	return arch
+}
+
+func (s Spec) checkCommand() error {
+	if len(s.Argv) == 0 || s.Argv[0] == "" {
+		return Refuse(Invalid, "the run has no command").Hint("cloopd run -- COMMAND [ARG...]")
+	}
+	return checkStrings("the command line", s.Argv, MaxSpecBytes)
+}
+
+// checkStrings refuses what exec could not pass. Its errors never quote a value.
+func checkStrings(what string, values []string, limit int) error {
+	total := 0
+	for _, v := range values {
+		total += len(v) + 1
+		switch {
+		case strings.ContainsRune(v, 0):
+			return Refuse(Invalid, "%s holds a NUL byte", what)
+		case len(v) > MaxArgBytes:
+			return Refuse(TooLarge, "%s has an entry of %s, and the limit is %s", what, Size(len(v)), Size(MaxArgBytes+1))
+		}
+	}
+	if total > limit {
+		return Refuse(TooLarge, "%s is %s, and the limit is %s", what, Size(total), Size(limit))
+	}
+	return nil
+}
+
+// CheckEnv vets a run's variables.
+func CheckEnv(env map[string]string) error {
+	pairs := make([]string, 0, len(env))
+	for name, value := range env {
+		switch {
+		case name == "" || strings.ContainsAny(name, "= ") || Note(name) != name:
+			return Refuse(Invalid, "a variable's name is empty, or holds a space, '=' or a control character")
+		case slices.Contains([]string{"CLOOP_RUN", "CLOOP_ATTEMPT", "CLOOP_NODE", "CLOOP_ITEM"}, name):
+			return Refuse(Invalid, "%s is set by cloopd and cannot be given", name)
+		}
+		pairs = append(pairs, name+"="+value)
+	}
+	return checkStrings("the environment", pairs, MaxSpecBytes)
+}
+
+// CheckItems vets the items of a group.
+func CheckItems(items []string) error {
+	if len(items) > MaxItems {
+		return Refuse(TooLarge, "%d items are more than the limit of %d for one group", len(items), MaxItems)
+	}
+	return checkStrings("the list of items", items, MaxItemBytes)
+}
+
+func (s Spec) checkPlace() error {
+	if s.Driver != DriverSandbox && s.Driver != DriverProcess {
+		return Refuse(Invalid, "there is no driver %q: the drivers are sandbox and process", s.Driver)
+	}
+	if s.Arch != "" && (len(s.Arch) > MaxNameLen || !spelledWith(s.Arch, "_")) {
+		return Refuse(Invalid, "%q is not an architecture such as amd64 or arm64", s.Arch)
+	}
+	if s.Node != "" {
+		return cmp.Or(CheckName("node", s.Node), CheckLabels(s.Labels))
+	}
+	return CheckLabels(s.Labels)
+}
+
+func (l Limits) check() error {
+	switch {
+	case math.IsNaN(l.CPUs) || l.CPUs != 0 && (l.CPUs < minCPUs || l.CPUs > maxCPUs):
+		return Refuse(Invalid, "cpus must be from %v to %d, not %v", minCPUs, maxCPUs, l.CPUs)
+	case l.Memory != 0 && l.Memory < minMemory:
+		return Refuse(Invalid, "memory must be at least %s, not %s", minMemory, l.Memory)
+	case l.PIDs < 0 || l.PIDs > maxPIDs:
+		return Refuse(Invalid, "pids must be from 1 to %d, not %d", maxPIDs, l.PIDs)
+	}
+	return nil
+}
+
+func (s Spec) checkWorkspace() error {
+	w := s.Workspace
+	if w.Subdir != "" && (!filepath.IsLocal(w.Subdir) || strings.ContainsRune(w.Subdir, 0)) {
+		return Refuse(Invalid, "the subfolder %q is not inside the workspace", w.Subdir)
+	}
+	switch {
+	case w.Kind != WorkspaceGit && (w.Repo != "" || w.Ref != ""):
+		return Refuse(Invalid, "a repository and a ref belong to a git workspace, not to %q", w.Kind)
+	case (w.Kind == WorkspaceCheckout) != (w.Source != nil):
+		return Refuse(Invalid, "a checkout workspace, and no other, needs the source that was uploaded for it")
+	case (w.Kind == WorkspaceBind) != path.IsAbs(w.Path):
+		return Refuse(Invalid, "a bind workspace, and no other, needs an absolute path")
+	case w.Depth < 0:
+		return Refuse(Invalid, "depth cannot be negative")
+	}
+	switch w.Kind {
+	case WorkspaceCheckout:
+		return invalid(w.Source.Validate())
+	case WorkspaceGit:
+		return invalid(CheckRepo(w.Repo, w.Ref))
+	case WorkspaceKept, WorkspaceBind, WorkspaceNone:
+		return nil
+	}
+	return Refuse(Invalid, "there is no workspace %q: the kinds are checkout, git, kept, bind and none", w.Kind)
+}
+
+func invalid(err error) error {
+	if err == nil {
+		return nil
+	}
+	return Refuse(Invalid, "%v", err)
+}
+
+func (s Spec) checkResult() error {
+	switch {
+	case s.WriteBack != WriteBackBundle && s.WriteBack != WriteBackNone:
+		return Refuse(Invalid, "there is no write-back %q: it is bundle or none", s.WriteBack)
+	case s.WriteBack == WriteBackBundle && !s.Workspace.versioned():
+		return Refuse(Invalid, "a %s workspace has no commit to write back onto", s.Workspace.Kind).Hint("--output GLOB returns files from any workspace")
+	case len(s.Outputs) > MaxOutputs:
+		return Refuse(TooLarge, "%d output patterns are more than the limit of %d", len(s.Outputs), MaxOutputs)
+	}
+	for _, glob := range s.Outputs {
+		if Note(glob) != glob || !filepath.IsLocal(glob) || !doublestar.ValidatePattern(glob) {
+			return Refuse(Invalid, "the output pattern %q is not a glob inside the run's folder, such as 'out/**/*.png'", glob)
+		}
+	}
+	return nil
+}
+
+func (s Spec) checkOnLost() error {
+	switch s.OnLost {
+	case OnLostWait, OnLostFail:
+		return nil
+	case OnLostRetry, OnLostResume, OnLostFence:
+	default:
+		return Refuse(Invalid, "there is no on-lost mode %q: the modes are retry, resume, fence, wait and fail", s.OnLost)
+	}
+	switch {
+	case s.Stdin:
+		return Refuse(Invalid, "on-lost %s would start the run again without the input that it had read", s.OnLost).Hint("--on-lost wait or --on-lost fail")
+	case s.OnLost == OnLostResume && s.Workspace.rooted():
+		return Refuse(Invalid, "a %s workspace stays on its node, so there is nothing to resume from elsewhere", s.Workspace.Kind).Hint("--on-lost retry")
+	case s.OnLost == OnLostFence && s.LostAfter != 0 && s.LostAfter.Std() < minFenceLease:
+		return Refuse(Invalid, "a fenced run needs --lost-after of at least %s, or an election would end it", minFenceLease.Round(time.Second))
+	}
+	return nil
+}
