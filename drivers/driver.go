@@ -38,6 +38,7 @@ type Job struct {
 	// out if the workload runs as a User who does not own it.
 	Cache string
 	// User, if not nil, is the host user who owns the files that the workload writes.
+	// The path of the Workspace must then be free of symbolic links.
 	User   *User
 	Limits policy.Limits
 	// Stdin keeps the workload's input open. TTY gives it a terminal of Rows by Cols, logged as stdout.

@@ -1,9 +1,11 @@
 package conformance
 
 import (
+	"flag"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -11,6 +13,8 @@ import (
 	"github.com/cloopd/cloopd/drivers/shim"
 	"github.com/cloopd/cloopd/policy"
 )
+
+var delegated = flag.Bool("delegated", false, "expect limits to be enforced even without root")
 
 // enforces reports whether the driver can enforce limit here. If not, it must refuse a job that asks.
 func (b bed) enforces(limit string, limits policy.Limits) bool {
@@ -22,7 +26,7 @@ func (b bed) enforces(limit string, limits policy.Limits) bool {
 	if _, err := shim.Start(b.context(), b.driver, b.place(drivers.Job{Argv: sh(":"), Limits: limits})); err == nil || !strings.Contains(err.Error(), reason) {
 		b.Errorf("a %s limit that cannot be had gave %v", limit, err)
 	}
-	if os.Geteuid() == 0 || os.Getenv("CONFORMANCE_DELEGATED") != "" {
+	if os.Geteuid() == 0 || *delegated {
 		missing(b, "a cgroup controller: "+reason)
 	}
 	return false
@@ -40,6 +44,10 @@ func TestLimitMemory(t *testing.T) {
 		if r := fill("4M"); r.Code != 0 || r.OutOfMemory {
 			b.Errorf("within the limit: %+v", r)
 		}
+		a := b.start(drivers.Job{Limits: limits, Argv: sh(":")})
+		if swap := a.cgroupFile("memory.swap.max") + a.cgroupFile("memory.memsw.limit_in_bytes"); !slices.Contains([]string{"0\n", "33554432\n", ""}, swap) {
+			b.Errorf("the limit on swap is %q", swap)
+		}
 		if r := fill("64M"); r.Code != 137 || !r.OutOfMemory || !strings.Contains(r.Message, "32 MiB") {
 			b.Errorf("past the limit: %+v", r)
 		}
@@ -52,7 +60,6 @@ func TestLimitPIDs(t *testing.T) {
 		if !b.enforces(policy.LimitPIDs, limits) {
 			return
 		}
-		// The pause lets the process driver take back the place that it held while starting the command.
 		a := b.start(drivers.Job{Limits: limits, Stdin: true, Argv: sh(`echo go; read line; for i in 1 2 3 4 5 6; do sleep 600 & echo $i; done`)})
 		a.await("go")
 		b.eventually("the limit is final", func() bool { return a.cgroupFile("pids.max") == "4\n" })

@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -19,7 +20,7 @@ import (
 // publicDir returns a new folder that any user may read.
 func publicDir(t testing.TB) string {
 	dir := t.TempDir()
-	must(t, os.Chmod(dir, 0o755))
+	must(t, errors.Join(os.Chmod(dir, 0o755), os.Chmod(filepath.Dir(dir), 0o755)))
 	return dir
 }
 
@@ -68,6 +69,22 @@ func TestSandboxSystemCalls(t *testing.T) {
 	b := sandboxBed(t, sandbox.Config{})
 	b.expect(b.playing(roleCalls),
 		"unshare=EPERM clone=EPERM clone3=ENOSYS setns=EPERM keyctl=EPERM io_uring=ENOSYS TIOCSTI=EPERM TIOCGWINSZ=ENOTTY vsock=EAFNOSUPPORT init=EPERM ")
+}
+
+func TestSandboxStartsWithNothingOfTheHostOpen(t *testing.T) {
+	t.Parallel()
+	b := sandboxBed(t, sandbox.Config{})
+	dir := b.folder()
+	for fd := 3; fd < 24; fd++ {
+		link := fmt.Sprint("fd", fd)
+		must(t, os.Symlink(fmt.Sprint("/proc/self/fd/", fd), filepath.Join(dir, link)))
+		if r := b.run(drivers.Job{Workspace: dir, Subdir: link, Argv: sh(":")}); r.Failure == "" || strings.Contains(r.Failure, "permission") {
+			t.Errorf("descriptor %d is a folder: %+v", fd, r)
+		}
+	}
+	if r := b.run(drivers.Job{Argv: []string{"/proc/self/exe", roleDialer, "tcp"}}); r.Code != drivers.CodeNotExecutable || r.stdout != "" {
+		t.Errorf("the host's binary ran: %+v", r)
+	}
 }
 
 func TestSandboxSockets(t *testing.T) {
@@ -150,6 +167,12 @@ func TestSandboxIsNeverHostRoot(t *testing.T) {
 	}
 }
 
+func inMemory(t testing.TB, path string) bool {
+	var fs unix.Statfs_t
+	must(t, unix.Statfs(path, &fs))
+	return fs.Type == unix.TMPFS_MAGIC
+}
+
 func TestBindWorkspaceBelongsToTheCaller(t *testing.T) {
 	eachDriver(t, func(b bed) {
 		own, other := drivers.User{UID: os.Geteuid(), GID: os.Getegid()}, drivers.User{UID: 4321, GID: 4322}
@@ -161,12 +184,15 @@ func TestBindWorkspaceBelongsToTheCaller(t *testing.T) {
 			}
 		}
 		for _, caller := range callers {
-			dir := filepath.Join(b.TempDir(), "private", "project")
+			dir := filepath.Join(publicDir(b), "private", "project")
 			must(b, os.MkdirAll(dir, 0o700))
 			for _, path := range []string{dir, filepath.Dir(dir)} {
 				must(b, os.Chown(path, caller.UID, caller.GID))
 			}
 			r := b.run(drivers.Job{Workspace: dir, User: &caller, Cache: b.folder(), Argv: sh(`echo >f; chmod 755 f; chmod 6755 f; cat /proc/self/uid_map; grep CapEff /proc/self/status`)})
+			if _, err := os.Stat(dir + "/f"); err != nil && caller.GID == 0 && inMemory(b, dir) && strings.Contains(r.Failure, "idmapped mounts") {
+				continue // refused by name: tmpfs has them only since Linux 6.3
+			}
 			owner, mode := ownerOf(b, dir+"/f")
 			if owner != caller || mode.Perm() != 0o755 {
 				b.Errorf("for %v the file is %v of %v: %+v", caller, mode, owner, r)

@@ -14,7 +14,7 @@ import (
 func TestSandboxRunsTheHostsTools(t *testing.T) {
 	t.Parallel()
 	for tool, script := range map[string]string{
-		"git":     `git init -q . && echo x >f && git add f && git -c user.email=a@example.com commit -qm works && git log --format=%s`,
+		"git":     `git init -q . && echo x >f && git add f && git commit -qm works && git log --format=%s`,
 		"python3": `python3 -c 'import getpass, multiprocessing, pty, ssl; pty.openpty(); getpass.getuser(); print(multiprocessing.Pool(1).apply(str, ["works"]))'`,
 		"node":    `node -e 'require("os").userInfo(); process.stdout.write(require("child_process").execSync("echo works"))'`,
 		"cargo":   `cargo new -q --vcs none works && cd works && cargo run -q --offline >/dev/null && echo works`,

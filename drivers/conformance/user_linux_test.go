@@ -16,7 +16,6 @@ func TestAsOrdinaryUser(t *testing.T) {
 	t.Parallel()
 	const id = 4320
 	home := publicDir(t)
-	must(t, os.Chmod(filepath.Dir(home), 0o755))
 	must(t, os.Chown(home, id, id))
 	copySelf(t, filepath.Join(home, "suite"))
 	suite := exec.CommandContext(t.Context(), "./suite", "-test.skip", "HostsTools/(cargo|go|node)")

@@ -57,6 +57,7 @@ func keep(requests *json.Decoder) drivers.Exit {
 		Sys:   &syscall.SysProcAttr{Setsid: true, Setctty: p.TTY},
 	}
 	if p.User != nil {
+		attr.Dir = p.Command.Dir // entered again as the user, who must be allowed to
 		attr.Sys.Credential = &syscall.Credential{Uid: uint32(p.User.UID), Gid: uint32(p.User.GID)}
 	}
 	var pid int

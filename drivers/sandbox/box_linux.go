@@ -48,8 +48,7 @@ func launch(p plan, files drivers.Files) (drivers.Box, error) {
 		fds.cgroups = append(fds.cgroups, fd)
 	}
 	if p.Identity.Privileged && p.Identity.Borrowed {
-		// In its user namespace init is no longer a root that passes through others' folders.
-		fd, err := unix.OpenTree(unix.AT_FDCWD, p.workspace(), cloneTree)
+		fd, err := detachBorrowed(p.workspace())
 		if err != nil {
 			return nil, fmt.Errorf("open the bind workspace %s: %w", p.workspace(), err)
 		}
@@ -75,6 +74,17 @@ func launch(p plan, files drivers.Files) (drivers.Box, error) {
 		return nil, err
 	}
 	return b, nil
+}
+
+// detachBorrowed copies the mounts at a caller's folder, which init, no longer a real root, might not reach.
+// It follows no link, since the caller could have put one on the path after it was checked.
+func detachBorrowed(path string) (tree int, err error) {
+	dir, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err != nil {
+		return -1, err
+	}
+	defer unix.Close(dir)
+	return unix.OpenTree(dir, "", cloneTree|unix.AT_EMPTY_PATH)
 }
 
 // addTerminal shows the workload's terminal as /dev/console, where ttyname finds it.
@@ -110,8 +120,8 @@ func (b *box) fork() error {
 func (b *box) release(workspace int) error {
 	id, proc := b.plan.Identity, fmt.Sprintf("/proc/%d/", b.pid)
 	err := writeSetting(proc+"uid_map", fmt.Sprintln(id.Inside.UID, id.Host.UID, 1))
-	if !id.Privileged {
-		err = errors.Join(err, writeSetting(proc+"setgroups", "deny"))
+	if err == nil && !id.Privileged {
+		err = writeSetting(proc+"setgroups", "deny")
 	}
 	if err != nil {
 		return err

@@ -41,7 +41,8 @@ func (d *driver) setUp(config Config) (err error) {
 			return fmt.Errorf("--expose: %w; correct the path or leave it out", err)
 		}
 	}
-	d.env = append(findTools(d.view, drivers.HostPath(), os.Getenv("HOME")), "HOME="+homeDir, "USER="+userName, "LOGNAME="+userName)
+	d.env = append(findTools(d.view, drivers.HostPath(), os.Getenv("HOME")), "HOME="+homeDir, "USER="+userName, "LOGNAME="+userName,
+		"EMAIL="+userName+"@"+hostName) // without it git refuses to commit
 	return d.probe(config.Dir)
 }
 

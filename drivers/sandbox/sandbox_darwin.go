@@ -14,6 +14,9 @@ type unavailable struct{}
 // New returns a driver that says why it is unavailable.
 func New(Config) drivers.Driver { return unavailable{} }
 
+// Main does nothing.
+func Main() {}
+
 // Launch fails.
 func Launch([]byte, drivers.Files) (drivers.Box, error) { return nil, errors.New(needsLinux) }
 

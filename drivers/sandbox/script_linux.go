@@ -48,6 +48,7 @@ func newScript(p plan, fds descriptors) *script {
 	s.call(unix.SYS_CLOSE, uintptr(fds.shim))
 	s.call(unix.SYS_READ, s.control, address(&s.program, &s.buffer), 1)
 	s.call(unix.SYS_UMASK, 0o022)
+	s.yieldMemory()
 	root := rootfs{program: &s.program, mounts: p.Mounts, made: map[string]bool{}}
 	root.detach(fds.workspace)
 	s.becomeUser(p.Identity)
@@ -61,6 +62,16 @@ func newScript(p plan, fds descriptors) *script {
 	s.initStart = len(s.calls)
 	s.shedDescriptors(fds)
 	return s
+}
+
+// yieldMemory has a machine that runs out of memory kill a workload before its daemon.
+func (s *script) yieldMemory() {
+	const score = "500"
+	s.to("set the out-of-memory score", "")
+	open := s.call(unix.SYS_OPENAT, atCWD, s.text("/proc/self/oom_score_adj"), unix.O_WRONLY)
+	write := s.call(unix.SYS_WRITE, 0, s.text(score), uintptr(len(score)))
+	write.ignoring(unix.EACCES) // the daemon's own is higher
+	open.feeding(write)
 }
 
 func (s *script) becomeUser(id identity) {
@@ -130,8 +141,6 @@ func (s *script) prepareExec(c drivers.Command, fds descriptors) {
 	for _, fd := range fds.cgroups {
 		s.call(unix.SYS_WRITE, uintptr(fd), s.text("0"), 1)
 	}
-	s.to("enter the starting folder", c.Dir)
-	s.call(unix.SYS_CHDIR, s.text(c.Dir))
 	s.to("set up the command", "")
 	s.call(unix.SYS_SETSID)
 	for fd, file := range []uintptr{fds.files.Stdin.Fd(), fds.files.Stdout.Fd(), fds.files.Stderr.Fd()} {
@@ -140,7 +149,11 @@ func (s *script) prepareExec(c drivers.Command, fds descriptors) {
 	if fds.files.TTY {
 		s.call(unix.SYS_IOCTL, 0, unix.TIOCSCTTY)
 	}
-	s.call(unix.SYS_CLOSE_RANGE, 3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)
+	// Closing on exec is too late: the starting folder or the command could be a link through /proc/self/fd.
+	s.call(unix.SYS_CLOSE_RANGE, 3, s.control-1).ignoring(unix.EINVAL)
+	s.call(unix.SYS_CLOSE_RANGE, s.control+1, math.MaxUint32)
+	s.to("enter the starting folder", c.Dir)
+	s.call(unix.SYS_CHDIR, s.text(c.Dir))
 	if s.probe {
 		return
 	}

@@ -41,7 +41,7 @@ func (t *tools) show(path string) bool {
 	if _, err := os.Stat(path); err != nil || t.tooWide(path) {
 		return false
 	}
-	if within(resolve(path), systemPaths()...) && !within(resolve(path), "/opt") {
+	if within(resolve(path), "/usr") { // its credentials are among systemSecrets
 		return t.view.add(path) == nil
 	}
 	return t.view.addGuarded(path) == nil
@@ -53,14 +53,14 @@ func (t *tools) addBin(dir string) {
 		return
 	}
 	t.scanned[dir] = true
-	if !t.show(dir) {
-		return
-	}
 	resolved := resolve(dir)
 	if within(resolved, "/usr", "/bin", "/sbin", "/nix", "/gnu") && !within(resolved, "/usr/local") {
-		return // the distribution's own programs need nothing outside its folders
+		_ = t.view.add(dir) // the distribution's programs need nothing outside its folders
+		return
 	}
-	t.addInstallation(dir)
+	if !t.addInstallation(dir) {
+		return
+	}
 	entries, _ := os.ReadDir(dir) // a folder that cannot be listed may still be searched
 	for _, entry := range entries {
 		if entry.Name() == "rustup" {
@@ -72,9 +72,9 @@ func (t *tools) addBin(dir string) {
 	}
 }
 
-// addInstallation adds what lies beside a folder of programs: everything where
-// the parent is known to be an installation, else only libraries.
-func (t *tools) addInstallation(bin string) {
+// addInstallation adds a folder of programs with what lies beside it: everything where
+// the parent is known to be an installation, else only libraries. It reports whether it could.
+func (t *tools) addInstallation(bin string) bool {
 	prefix := filepath.Dir(bin)
 	has := func(name string) bool {
 		_, err := os.Stat(filepath.Join(prefix, name))
@@ -82,10 +82,13 @@ func (t *tools) addInstallation(bin string) {
 	}
 	// Version managers in pyenv's manner, conda, Go, Node, a JDK, Homebrew.
 	if slices.ContainsFunc([]string{"shims", "conda-meta", "pkg/tool", "include/node", "lib/jvm.cfg", "Cellar"}, has) && t.show(prefix) {
-		return
+		return t.view.add(bin) == nil
+	}
+	if !t.show(bin) {
+		return false
 	}
 	if filepath.Base(bin) != "bin" || resolve(prefix) == t.home {
-		return
+		return true
 	}
 	for _, name := range []string{"lib", "lib64", "libexec", "include", "pyvenv.cfg"} {
 		t.show(filepath.Join(prefix, name))
@@ -93,6 +96,7 @@ func (t *tools) addInstallation(bin string) {
 	if resolve(prefix) == filepath.Join(t.home, ".local") {
 		t.env = append(t.env, "PYTHONUSERBASE="+prefix)
 	}
+	return true
 }
 
 func (t *tools) addRustup() {

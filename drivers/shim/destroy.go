@@ -22,13 +22,11 @@ func Destroy(d drivers.Driver, dir string) error {
 	return drivers.RemoveAll(dir)
 }
 
-func endBox(d drivers.Driver, dir string) error {
+func endBox(d drivers.Driver, dir string) (err error) {
 	if _, ended := recordedExit(dir); !ended {
-		if err := evict(dir); err != nil {
-			return err
-		}
+		err = evict(dir)
 	}
-	return d.Destroy(dir)
+	return errors.Join(err, d.Destroy(dir))
 }
 
 // evict kills the shim, at which its box ends itself, and waits for both to let go of the folder.

@@ -15,16 +15,24 @@ import (
 )
 
 // Main must be the first call of any binary that uses Start. It returns at once,
-// unless this process was started as a shim or as a driver's helper; then it never does.
+// unless this process was started on a driver's behalf; then it never does.
 func Main() {
+	sandbox.Main()
 	process.Main()
+}
+
+// A shim takes over before main, so that a run does not pay to initialise the packages that sort after this one.
+func init() {
 	if !reexec.Is(processName) {
 		return
 	}
-	if err := run(); err != nil {
-		os.Exit(1) // there is no record, which the daemon reports as ErrLost
-	}
-	os.Exit(0)
+	go func() { // this goroutine is tied to its thread, which makes every wake-up cost more
+		if err := run(); err != nil {
+			os.Exit(1) // there is no record, which the daemon reports as ErrLost
+		}
+		os.Exit(0)
+	}()
+	select {}
 }
 
 // run is the life of a shim. Its goroutines end with the process.

@@ -61,7 +61,7 @@ func locate(controller, membership string, mounts []*mountinfo.Info) (own node, 
 	has := func(list string) bool { return slices.Contains(strings.Split(list, ","), controller) }
 	for line := range strings.Lines(membership) {
 		fields := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3)
-		if len(fields) != 3 {
+		if len(fields) != 3 || strings.HasPrefix(fields[2], "/..") { // outside this cgroup namespace
 			continue
 		}
 		for _, mount := range mounts {
