@@ -1,0 +1,147 @@
+package git
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+const manifestSubject = "cloopd snapshot 1\n\n"
+
+// Manifest says what a snapshot is made of. It is stored as the message of a
+// commit on top of Start, so that one name covers all of it.
+type Manifest struct {
+	// ID is the name of that commit.
+	ID ID `json:"-"`
+	// Start is what the workload finds checked out: the bytes that are on the user's disk.
+	Start ID `json:"start"`
+	// Base is the same work as the user's repository would store it, and what a
+	// returned branch is built on. It is Start, or Start's parent.
+	Base ID `json:"base"`
+	// Shallow lists the commits whose parents are left out.
+	Shallow []ID `json:"shallow,omitempty"`
+	// Submodules lists the folders of Start that belong to other repositories.
+	Submodules []string `json:"submodules,omitempty"`
+	// Exclude holds the user's ignore rules from outside the working tree.
+	Exclude string `json:"exclude,omitempty"`
+}
+
+// WriteManifest stores m and returns it with its ID.
+func (db *DB) WriteManifest(m Manifest) (Manifest, error) {
+	start, err := db.Commit(m.Start)
+	if err != nil {
+		return m, err
+	}
+	text, err := json.Marshal(m)
+	if err != nil {
+		return m, err
+	}
+	c, err := db.WriteCommit(NewCommit(start.Tree, start.ID, start.Time(), manifestSubject+string(text)))
+	m.ID = c.ID
+	return m, err
+}
+
+// Manifest reads the manifest called id.
+func (db *DB) Manifest(id ID) (Manifest, error) {
+	c, err := db.Commit(id)
+	if err != nil {
+		return Manifest{}, err
+	}
+	return parseManifest(c)
+}
+
+func parseManifest(c Commit) (Manifest, error) {
+	m := Manifest{ID: c.ID}
+	text, ok := strings.CutPrefix(c.Message, manifestSubject)
+	if !ok || json.Unmarshal([]byte(text), &m) != nil || !slices.Equal(c.Parents, []ID{m.Start}) ||
+		slices.ContainsFunc(append([]ID{m.Base}, m.Shallow...), func(id ID) bool { return len(id) != len(c.ID) }) {
+		return Manifest{}, fmt.Errorf("commit %s is not a snapshot that this version of cloopd can read", c.ID)
+	}
+	return m, nil
+}
+
+// Boundary returns where to cut history to keep depth generations from tip.
+// The cut comes sooner where the repository is itself shallow.
+func (db *DB) Boundary(tip Commit, depth int) ([]ID, error) {
+	var cut []ID
+	seen := map[ID]bool{tip.ID: true}
+	for level := []Commit{tip}; len(level) > 0; depth-- {
+		var next []Commit
+		for _, c := range level {
+			whole := true
+			for _, id := range c.Parents {
+				if seen[id] {
+					continue
+				}
+				if depth <= 1 {
+					whole = false
+					break
+				}
+				parent, err := db.Commit(id)
+				if errors.Is(err, ErrMissing) {
+					whole = false
+					break
+				} else if err != nil {
+					return nil, err
+				}
+				seen[id], next = true, append(next, parent)
+			}
+			if !whole {
+				cut = append(cut, c.ID)
+			}
+		}
+		level = next
+	}
+	return cut, nil
+}
+
+// history returns the commits of a snapshot, its manifest last and parents
+// before their children. Those at the cut have no parents.
+func (db *DB) history(m Manifest) ([]Commit, error) {
+	cut := map[ID]bool{}
+	for _, id := range m.Shallow {
+		cut[id] = true
+	}
+	return walkCommits(m.ID, func(id ID) (Commit, error) {
+		c, err := db.Commit(id)
+		if cut[id] {
+			c.Parents = nil
+		}
+		return Commit{ID: c.ID, Tree: c.Tree, Parents: c.Parents}, err
+	})
+}
+
+// walkCommits returns tip and its ancestors, parents first. It leaves out those
+// for which load returns the zero Commit.
+func walkCommits(tip ID, load func(ID) (Commit, error)) ([]Commit, error) {
+	type step struct {
+		id     ID
+		loaded *Commit
+	}
+	var order []Commit
+	seen := map[ID]bool{}
+	for stack := []step{{id: tip}}; len(stack) > 0; {
+		top := stack[len(stack)-1]
+		stack = stack[:len(stack)-1]
+		if top.loaded != nil {
+			order = append(order, *top.loaded)
+		}
+		if seen[top.id] {
+			continue
+		}
+		seen[top.id] = true
+		c, err := load(top.id)
+		if err != nil {
+			return nil, err
+		}
+		if c.ID != "" {
+			stack = append(stack, step{top.id, &c})
+		}
+		for _, parent := range c.Parents {
+			stack = append(stack, step{id: parent})
+		}
+	}
+	return order, nil
+}
