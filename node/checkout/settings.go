@@ -16,7 +16,7 @@ import (
 type settings map[string]string
 
 func readSettings(ctx context.Context, r git.Runner) (settings, error) {
-	out, err := r.Output(ctx, nil, "config", "-z", "--get-regexp", `^core\.(autocrlf|filemode|symlinks|attributesfile|excludesfile)$`)
+	out, err := r.Output(ctx, nil, "config", "-z", "--get-regexp", `^(core\.(autocrlf|filemode|symlinks|attributesfile|excludesfile)|filter\.lfs\.(clean|process))$`)
 	if failed := (*git.Error)(nil); errors.As(err, &failed) && failed.Code == 1 {
 		err = nil // none is set
 	}

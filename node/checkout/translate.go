@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"slices"
@@ -92,10 +93,12 @@ func (r *Repo) filter(ctx context.Context, db *git.DB, files []git.Entry, before
 	if err != nil {
 		return false, err
 	}
-	filtered := map[string]bool{}
+	filtered, inLFS := map[string]bool{}, map[string]bool{}
+	hasLFS := r.settings["filter.lfs.process"]+r.settings["filter.lfs.clean"] != ""
 	for answer := range slices.Chunk(records(out), 3) {
 		if value := answer[len(answer)-1]; value != "unspecified" && value != "unset" {
 			filtered[answer[0]] = true
+			inLFS[answer[0]] = inLFS[answer[0]] || (value == "lfs" && hasLFS)
 		}
 	}
 	for i, e := range files {
@@ -105,12 +108,15 @@ func (r *Repo) filter(ctx context.Context, db *git.DB, files []git.Entry, before
 				return false, err
 			}
 		}
-		if convert {
-			if files[i].ID, err = cleanBlob(ctx, db, e); err != nil {
-				return false, err
-			}
-			changed = changed || files[i].ID != e.ID
+		if convert && inLFS[e.Path] {
+			files[i].ID, err = r.storeInLFS(ctx, db, e)
+		} else if convert {
+			files[i].ID, err = cleanBlob(ctx, db, e)
 		}
+		if err != nil {
+			return false, fmt.Errorf("filter %q: %w", e.Path, err)
+		}
+		changed = changed || files[i].ID != e.ID
 	}
 	return changed, nil
 }
@@ -166,4 +172,19 @@ func cleanBlob(ctx context.Context, db *git.DB, e git.Entry) (git.ID, error) {
 	run.Config = []string{"core.safecrlf=false"}
 	out, err := run.Output(ctx, nil, "hash-object", "-w", "--path="+e.Path, spool.Name())
 	return git.ParseID(strings.TrimSpace(out)), err
+}
+
+// storeInLFS puts a blob in the LFS store and returns the ID of its pointer.
+// git-lfs is not told the path: if the user's file there is under 1 KiB, it
+// takes that for the size and silently drops the rest.
+func (r *Repo) storeInLFS(ctx context.Context, db *git.DB, e git.Entry) (git.ID, error) {
+	var pointer string
+	err := db.StreamBlob(e.ID, func(content io.Reader) (err error) {
+		pointer, err = r.git.Output(ctx, content, "lfs", "clean")
+		return err
+	})
+	if err != nil {
+		return "", err
+	}
+	return db.WriteBlob(int64(len(pointer)), strings.NewReader(pointer))
 }
