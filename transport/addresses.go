@@ -30,10 +30,8 @@ func (e *Endpoint) boundAddrs() []string {
 	var ips []netip.Addr
 	assigned, _ := net.InterfaceAddrs() // on failure only loopback is known
 	for _, addr := range assigned {
-		if prefix, err := netip.ParsePrefix(addr.String()); err == nil {
-			if ip := prefix.Addr(); ip.IsGlobalUnicast() || ip.Is4() && ip.IsLinkLocalUnicast() {
-				ips = append(ips, ip)
-			}
+		if prefix, err := netip.ParsePrefix(addr.String()); err == nil && reachable(prefix.Addr()) {
+			ips = append(ips, prefix.Addr())
 		}
 	}
 	if len(ips) == 0 {
@@ -45,6 +43,11 @@ func (e *Endpoint) boundAddrs() []string {
 		addrs[i] = netip.AddrPortFrom(ip, bound.Port()).String()
 	}
 	return addrs
+}
+
+// reachable reports whether another machine could use ip as it stands. A link-local IPv6 address needs a zone.
+func reachable(ip netip.Addr) bool {
+	return ip.IsGlobalUnicast() || ip.Is4() && ip.IsLinkLocalUnicast()
 }
 
 // tidyAddrs joins lists in order, without repeats or malformed entries, taking at most maxAddrs from each.
@@ -104,30 +107,28 @@ func (b *addressBook) seen(id ID, addr string) {
 	b.edit(id, func(w *whereabouts) { w.Seen = addr })
 }
 
-// announced records a node's own list, and reports whether it is new.
-func (b *addressBook) announced(id ID, addrs []string) bool {
-	return b.edit(id, func(w *whereabouts) { w.Announced = tidyAddrs(addrs) })
+func (b *addressBook) announced(id ID, addrs []string) {
+	b.edit(id, func(w *whereabouts) { w.Announced = tidyAddrs(addrs) })
 }
 
 func (b *addressBook) remove(id ID) {
 	b.edit(id, func(w *whereabouts) { *w = whereabouts{} })
 }
 
-func (b *addressBook) edit(id ID, change func(*whereabouts)) bool {
+func (b *addressBook) edit(id ID, change func(*whereabouts)) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	was := b.nodes[id]
 	now := was
 	change(&now)
 	if now.Seen == was.Seen && slices.Equal(now.Announced, was.Announced) {
-		return false
+		return
 	}
 	b.nodes[id] = now
 	if now.Seen == "" && now.Announced == nil {
 		delete(b.nodes, id)
 	}
 	signal(b.dirty)
-	return true
 }
 
 // keepSaved writes changes out, a few times a second at most, and once more when ctx ends.

@@ -1,5 +1,7 @@
 package transport
 
+import "encoding/binary"
+
 const outboxSize = 64
 
 // The first byte of a datagram.
@@ -7,6 +9,8 @@ const (
 	datagramPing    byte = iota // asks for nothing but QUIC's acknowledgement
 	datagramGossip              // a memberlist packet follows
 	datagramForward             // a node's ID follows, then a memberlist packet to pass on to it
+	datagramEcho                // a nonce follows, for the peer's process to send back
+	datagramEchoed              // that nonce follows
 )
 
 func ping() []byte { return make([]byte, minPayload) }
@@ -43,6 +47,10 @@ func (l *link) receive(datagram []byte) {
 		return
 	}
 	switch kind, body := datagram[0], datagram[1:]; {
+	case kind == datagramEcho:
+		offer(l.outbox, append([]byte{datagramEchoed}, body...))
+	case kind == datagramEchoed && len(body) >= 8:
+		offer(l.echoes, binary.BigEndian.Uint64(body))
 	case !l.adopted.Load():
 	case kind == datagramGossip:
 		l.e.gossip.deliver(body)

@@ -53,6 +53,8 @@ type Endpoint struct {
 	handshakes, guests      *gate
 	book                    *addressBook
 	gossip                  *gossip
+	lan                     *lan
+	self                    *peer // this node's own entry in peers; a search for it finds clones
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -66,7 +68,7 @@ type Endpoint struct {
 
 	mu      sync.Mutex
 	started bool
-	anchor  bool // whether this node is one
+	addrs   []string // this node's, as peers were last told
 	peers   map[ID]*peer
 	revoked map[ID]bool
 	meta    []byte
@@ -110,7 +112,10 @@ func Listen(cfg Config) (*Endpoint, error) {
 	resetKey := quic.StatelessResetKey(sha256.Sum256(append([]byte("cloop stateless reset\x00"), cfg.Key.Seed()...)))
 	e.udp.StatelessResetKey = &resetKey
 	e.guardHandshakes()
-	e.gossip = newGossip(e)
+	e.self, e.gossip, e.lan = e.peer(id), newGossip(e), newLAN(e)
+	e.Handle(locateService, answering(e.locate, maxSmallMessage))
+	e.Handle(relayService, e.relay)
+	e.Handle(relayedService, e.relayed)
 	return e, nil
 }
 
@@ -121,16 +126,24 @@ func (e *Endpoint) Start() error {
 		return fmt.Errorf("serve QUIC: %w", err)
 	}
 	close(e.serving)
-	e.book.announced(e.id, e.Addrs())
+	former, addrs := e.book.lookup(e.id), e.Addrs()
+	if len(former) > 0 && !slices.Contains(addrs, former[0]) {
+		e.book.seen(e.id, former[0]) // a clone that is started again must still find the original
+	}
+	e.book.announced(e.id, addrs)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.started, e.addrs = true, addrs
 	e.spawn(func() { e.accept(listener) })
+	e.spawn(e.serveKnocks)
+	e.spawn(e.serveWebSockets)
+	e.spawn(e.lan.run)
 	e.spawn(e.sweep)
 	e.spawn(func() { e.book.keepSaved(e.ctx) })
 	if !e.cfg.Metered {
 		e.spawn(e.gossip.run)
 	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.started = true
+	e.lookForTwin(former, twinWindow)
 	for _, p := range e.peers {
 		e.review(p)
 	}
@@ -145,9 +158,7 @@ func (e *Endpoint) Close() error {
 		e.started = false
 		links := e.links()
 		e.mu.Unlock()
-		// Connections go first, so that an interrupted handler's stream does not look complete. Relayed ones go
-		// before those that carry them.
-		closeLinks(slices.DeleteFunc(slices.Clone(links), func(l *link) bool { return l.path != pathRelay }), closeLeaving, "")
+		// Connections go first, so that an interrupted handler's stream does not look complete.
 		closeLinks(links, closeLeaving, "")
 		e.spawning.Lock()
 		e.cancel()

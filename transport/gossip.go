@@ -19,8 +19,11 @@ const (
 	// maxOpinions bounds the names that gossip can make this node remember.
 	maxOpinions = 8192
 
-	rejoinInterval  = 5 * time.Second
-	rejoinsPerMerge = 6 // of which one compares state even though nobody seems to be missing
+	rejoinInterval = 2 * time.Second
+	// mergeInterval is how often state is compared with a peer even though nothing seems amiss.
+	mergeInterval = 30 * time.Second
+	// settling is how long gossip is given to learn of a new member, and a new memberlist to confirm the old one.
+	settling = 10 * time.Second
 )
 
 // opinion is what gossip says of a node.
@@ -39,7 +42,7 @@ type gossip struct {
 	linked  chan struct{} // a link was made
 	updated chan struct{} // SetMeta was called
 
-	mu       sync.Mutex
+	mu       sync.Mutex // taken after Endpoint.mu
 	opinions map[ID]opinion
 }
 
@@ -146,15 +149,17 @@ func (g *gossip) tend(list *memberlist.Memberlist, interval time.Duration) {
 	})
 	rejoin := time.NewTicker(rejoinInterval)
 	defer rejoin.Stop()
-	for ticks, always := 0, false; g.pace(interval) == interval; {
+	for age, always := time.Duration(0), false; g.pace(interval) == interval; {
 		g.rejoin(list, always)
 		select {
 		case <-g.linked:
 			always = false
 		case <-rejoin.C:
-			ticks++
-			always = ticks%rejoinsPerMerge == 0
-			g.dropStale()
+			age += rejoinInterval
+			always = age%mergeInterval == 0 || g.missesNewcomer()
+			if age == settling {
+				g.dropStale()
+			}
 		case <-ctx.Done():
 			return
 		}
@@ -172,6 +177,18 @@ func (g *gossip) rejoin(list *memberlist.Memberlist, always bool) {
 			}
 		}
 	}
+}
+
+// missesNewcomer reports whether a member that was lately listed is unknown to gossip, as happens when many join at once.
+func (g *gossip) missesNewcomer() bool {
+	g.e.mu.Lock()
+	defer g.e.mu.Unlock()
+	for id, p := range g.e.peers {
+		if p.listed && !p.metered && time.Since(p.listedAt) < settling && !g.opinion(id).alive {
+			return true
+		}
+	}
+	return false
 }
 
 func (g *gossip) dropStale() {

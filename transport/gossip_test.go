@@ -1,6 +1,10 @@
 package transport
 
-import "testing"
+import (
+	"fmt"
+	"testing"
+	"time"
+)
 
 func TestGossipCarriesMetaBetweenUnconnectedWorkers(t *testing.T) {
 	t.Parallel()
@@ -13,10 +17,91 @@ func TestGossipCarriesMetaBetweenUnconnectedWorkers(t *testing.T) {
 	if info := c.Peer(b.ID()); !info.Alive || info.Connected {
 		t.Errorf("c sees b as %+v, want alive without a connection", info)
 	}
-	mustEcho(t, b, c.ID())
-	mustEcho(t, b, b.ID())
-	_, err := CallAsGuest[string, ID](bounded(t), keyOf("g"), publicOf("mesh"), a.Addrs(), "whoami", "")
-	must(t, err)
 	must(t, b.Close())
 	eventually(t, "b is known to be gone", func() bool { return !a.Peer(b.ID()).Alive && !c.Peer(b.ID()).Alive })
+}
+
+func TestChangedAnnouncesArrivalAndSilentDeath(t *testing.T) {
+	t.Parallel()
+	a := mustStart(t, configOf("a"))
+	b := mustStart(t, configOf("b"), memberOf(a, true))
+	for !a.Peer(b.ID()).Connected {
+		receive(t, a.Changed())
+	}
+	eventually(t, "gossip knows b", func() bool { return a.gossip.opinion(b.ID()).alive })
+	crash(b)
+	for a.Peer(b.ID()).Alive {
+		receive(t, a.Changed())
+	}
+	if info := a.Peer(b.ID()); info.Connected || info.Path != "" {
+		t.Errorf("a dead peer reads %+v", info)
+	}
+}
+
+func TestMeteredNodeReportsOverItsLink(t *testing.T) {
+	t.Parallel()
+	a := mustStart(t, configOf("a"))
+	cfg := configOf("b")
+	cfg.Metered = true
+	b := mustStart(t, cfg, memberOf(a, true))
+	mustEcho(t, b, a.ID())
+	b.SetMeta([]byte("busy"))
+	b.SetMeta(make([]byte, maxMeta+1))
+	eventually(t, "a has b's report", func() bool { return string(a.Peer(b.ID()).Meta) == "busy" })
+	if !a.Peer(b.ID()).Alive || a.gossip.opinion(b.ID()).alive {
+		t.Error("a metered node must count as alive without being in gossip")
+	}
+}
+
+func TestProbeIntervalFollowsRoundTripAndSize(t *testing.T) {
+	const ms = time.Millisecond
+	for _, c := range []struct {
+		present, slowest time.Duration
+		members          int
+		want             time.Duration
+	}{
+		{0, ms, 3, 500 * ms},
+		{500 * ms, ms, 100, 1000 * ms},
+		{500 * ms, 300 * ms, 3, 2000 * ms},
+		{2000 * ms, 160 * ms, 3, 2000 * ms},
+		{2000 * ms, ms, 3, 500 * ms},
+		{0, time.Minute, 3, 16 * time.Second},
+	} {
+		if got := probeInterval(c.present, c.slowest, c.members); got != c.want {
+			t.Errorf("%+v: got %v", c, got)
+		}
+	}
+}
+
+// Not parallel: a hundred nodes in one process would starve the others.
+func TestHundredNodesConnectOnlyToAnchors(t *testing.T) {
+	const size, anchors = 100, 3
+	names := make([]string, size)
+	for i := range names {
+		names[i] = fmt.Sprint("node", i)
+	}
+	began := time.Now()
+	nodes := mustMesh(t, anchors, names...)
+	for _, e := range nodes {
+		for _, other := range nodes {
+			eventually(t, "everybody knows everybody", func() bool { return e.Peer(other.ID()).Alive })
+		}
+	}
+	t.Logf("converged in %v", time.Since(began))
+	for _, e := range nodes[anchors:] {
+		for i, other := range nodes {
+			if other != e && i >= anchors && e.Peer(other.ID()).Connected {
+				t.Fatal("two workers are connected though neither opened a stream")
+			}
+		}
+	}
+	victim := nodes[size-1]
+	crash(victim)
+	began = time.Now()
+	eventually(t, "an anchor notices the crash", func() bool { return !nodes[0].Peer(victim.ID()).Alive })
+	t.Logf("an anchor noticed a crash in %v", time.Since(began))
+	for _, e := range nodes[:size-1] {
+		eventually(t, "everybody notices the crash", func() bool { return !e.Peer(victim.ID()).Alive })
+	}
+	t.Logf("everybody had in %v", time.Since(began))
 }

@@ -26,12 +26,11 @@ type greeting struct {
 }
 
 func (e *Endpoint) greeting(lane Lane, serial uint64) greeting {
-	addrs := e.book.lookup(e.id)
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return greeting{
 		Lane: lane, Serial: serial, Boot: e.boot, Uptime: time.Since(e.began),
-		Addrs: addrs, Metered: e.cfg.Metered, Meta: e.meta,
+		Addrs: e.addrs, Metered: e.cfg.Metered, Meta: e.meta,
 	}
 }
 
@@ -42,13 +41,13 @@ func (e *Endpoint) accept(listener *quic.Listener) {
 		if err != nil {
 			return
 		}
-		conn.Context().Value(leaveKey{}).(func())()
-		e.spawn(func() { e.welcome(conn, pathDirect) })
+		e.spawn(func() { e.welcome(conn, pathDirect, conn.Context().Value(leaveKey{}).(func())) })
 	}
 }
 
-// welcome takes over a connection that a member or a guest has made.
-func (e *Endpoint) welcome(conn *quic.Conn, via path) {
+// welcome takes over a connection that a member or a guest has made, and gives up its place among the handshakes.
+func (e *Endpoint) welcome(conn *quic.Conn, via path, leave func()) {
+	leave()
 	state := conn.ConnectionState().TLS
 	id, _, _ := presented(state) // the handshake has checked it
 	e.mu.Lock()
@@ -70,6 +69,9 @@ func (e *Endpoint) welcome(conn *quic.Conn, via path) {
 // the peer may be using the link as soon as it has our greeting.
 func (e *Endpoint) meet(l *link) (err error) {
 	l.e, l.outbox, l.served = e, make(chan []byte, outboxSize), map[quic.StreamID]context.CancelFunc{}
+	l.echoes, l.echoing = make(chan uint64, 4), make(chan struct{}, 1)
+	e.spawn(l.sendDatagrams)
+	e.spawn(l.readDatagrams)
 	ctx, cancel := context.WithTimeout(e.ctx, handshakeTimeout)
 	defer cancel()
 	giveUp := func() { _ = l.conn.CloseWithError(closeUnneeded, "not greeted") }
@@ -99,8 +101,12 @@ func (e *Endpoint) meet(l *link) (err error) {
 		return errors.New("malformed greeting")
 	}
 	l.boot, l.began, l.metered = theirs.Boot, time.Now().Add(-theirs.Uptime), theirs.Metered || e.cfg.Metered
-	e.spawn(l.sendDatagrams)
-	e.spawn(l.readDatagrams)
+	if l.id == e.id {
+		return e.faceTwin(l)
+	}
+	if err := e.arbitrate(ctx, l, theirs.Addrs); err != nil {
+		return err
+	}
 	if !l.dialled {
 		l.lane, l.serial = theirs.Lane, theirs.Serial
 		if err := WriteMessage(l.notes, e.greeting(l.lane, l.serial)); err != nil {
@@ -114,14 +120,13 @@ func (e *Endpoint) adopt(l *link, theirs greeting) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	p := e.peer(l.id)
-	if len(p.links) > 0 && p.links[0].boot != l.boot {
-		e.dismiss(p, closeRestarted, "")
-	}
 	switch {
 	case !e.started:
 		return net.ErrClosed
 	case e.revoked[l.id]:
 		return errPeerRevoked
+	case len(p.links) > 0 && p.links[0].boot != l.boot:
+		e.dismiss(p, closeRestarted, "")
 	case len(p.links) >= maxLinks:
 		return errors.New("too many connections")
 	}
@@ -130,7 +135,7 @@ func (e *Endpoint) adopt(l *link, theirs greeting) error {
 	}
 	p.links = append(p.links, l)
 	p.serial, p.rtt, p.metered, p.meta = max(p.serial, l.serial), l.rtt(), theirs.Metered, theirs.Meta
-	p.searches[l.lane].failure = nil
+	p.searches[l.lane].failure, p.searches[l.lane].askedUntil = nil, time.Time{}
 	l.upkeep.metaAge = meteredMetaPeriod
 	l.adopted.Store(true)
 	e.book.announced(l.id, theirs.Addrs)

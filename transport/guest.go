@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/quic-go/quic-go"
@@ -37,19 +38,23 @@ func (e *Endpoint) host(conn *quic.Conn, id ID) {
 	ctx, cancel := context.WithTimeout(conn.Context(), guestTimeout)
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
-	defer conn.CloseWithError(closeUnneeded, "") //nolint:errcheck // it never fails
+	defer func() { _ = conn.CloseWithError(closeUnneeded, "") }()
 	defer cancel()
 	tasks.Go(func() {
 		defer cancel()
 		if raw, err := conn.AcceptStream(ctx); err == nil {
 			tasks.Go(func() { e.guestServices.serve(ctx, &Stream{raw: raw, local: e.id, peer: id}) })
 			// The guest hangs up when it has its answer. A second stream ends the visit too.
-			_, _ = conn.AcceptStream(ctx)
+			if _, err := conn.AcceptStream(ctx); err == nil {
+				_ = conn.CloseWithError(closeMisuse, "a guest makes one call")
+			}
 		}
 	})
 	// QUIC's windows are set before a guest can be told from a member, so what it sends is metered here.
-	for e.ctx.Err() == nil && conn.ConnectionStats().BytesReceived < 4*maxSmallMessage && sleep(ctx, 10*time.Millisecond) {
-		continue
+	for e.ctx.Err() == nil && sleep(ctx, 10*time.Millisecond) {
+		if conn.ConnectionStats().BytesReceived > 4*maxSmallMessage {
+			_ = conn.CloseWithError(closeMisuse, "too much data for a guest")
+		}
 	}
 }
 
@@ -98,15 +103,16 @@ func visit[Resp any](ctx context.Context, config *tls.Config, addrs []string, se
 
 // guestRace dials several addresses at once. Every connection that it makes lasts until close.
 type guestRace struct {
-	ctx    context.Context
-	cancel context.CancelFunc
-	config *tls.Config
-	tasks  sync.WaitGroup
-	over   chan struct{}
-	// Each dial sends exactly one outcome.
+	ctx      context.Context
+	cancel   context.CancelFunc
+	config   *tls.Config
+	tasks    sync.WaitGroup
+	over     chan struct{}
+	pending  atomic.Int32 // outcomes still to come
 	outcomes chan dialOutcome
 }
 
+// dialOutcome is empty for a name that was resolved: its addresses have outcomes of their own.
 type dialOutcome struct {
 	conn *quic.Conn
 	err  error
@@ -129,18 +135,22 @@ func (r *guestRace) run(addrs []string) (*quic.Conn, error) {
 	if len(addrs) == 0 {
 		return nil, errors.New("no address to call")
 	}
+	r.pending.Store(int32(2 * len(addrs)))
 	for _, addr := range addrs {
 		r.tasks.Go(func() { r.overUDP(addr) })
+		r.tasks.Go(func() { r.overTCP(addr) })
 	}
 	var failure error
-	for range len(addrs) {
+	for ; r.pending.Load() > 0; r.pending.Add(-1) {
 		switch o := <-r.outcomes; {
-		case o.err == nil:
+		case o.conn != nil:
 			return o.conn, nil
 		case errors.Is(o.err, ErrForeignMesh):
 			failure = ErrForeignMesh
 			defer time.AfterFunc(foreignGrace, r.cancel).Stop()
-		case failure == nil:
+		case turnedAway(o.err):
+			return nil, o.err
+		case failure == nil && o.err != nil:
 			failure = fmt.Errorf("no node answered at %v: %w", addrs, o.err)
 		}
 	}
@@ -153,9 +163,17 @@ func (r *guestRace) overUDP(addr string) {
 		r.report(nil, err)
 		return
 	}
+	r.pending.Add(int32(len(targets)))
+	for _, target := range targets {
+		r.tasks.Go(func() { r.dialUDP(target) })
+	}
+	r.report(nil, nil)
+}
+
+func (r *guestRace) dialUDP(target netip.AddrPort) {
 	var local net.UDPAddr
-	if targets[0].Addr().IsLoopback() {
-		local = *net.UDPAddrFromAddrPort(netip.AddrPortFrom(targets[0].Addr(), 0))
+	if target.Addr().IsLoopback() {
+		local.IP = target.Addr().AsSlice()
 	}
 	socket, err := net.ListenUDP("udp", &local)
 	if err != nil {
@@ -163,8 +181,20 @@ func (r *guestRace) overUDP(addr string) {
 		return
 	}
 	t := udpTransport(socket)
-	defer closeTransport(t) //nolint:errcheck // nothing is left to do about it
-	r.report(t.Dial(r.ctx, net.UDPAddrFromAddrPort(targets[0]), r.config, quicConfig()))
+	defer func() { _ = closeTransport(t) }()
+	r.report(t.Dial(r.ctx, net.UDPAddrFromAddrPort(target), r.config, quicConfig()))
+}
+
+func (r *guestRace) overTCP(addr string) {
+	sleep(r.ctx, headStart(0))
+	carrier, err := dialWebSocket(r.ctx, addr)
+	if err != nil {
+		r.report(nil, err)
+		return
+	}
+	t := newTunnel(carrier)
+	defer t.shut()
+	r.report(t.dial(r.ctx, r.config))
 }
 
 // report hands an outcome in, and holds a connection open until the race is closed.
@@ -173,7 +203,7 @@ func (r *guestRace) report(conn *quic.Conn, err error) {
 	case r.outcomes <- dialOutcome{conn, err}:
 	case <-r.over:
 	}
-	if err == nil {
+	if conn != nil {
 		<-r.over
 		_ = conn.CloseWithError(closeUnneeded, "")
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -50,7 +51,9 @@ type link struct {
 	began   time.Time // when that process started, by our clock
 	metered bool      // at either end
 
-	outbox  chan []byte // datagrams; the newest is dropped when it is full
+	outbox  chan []byte   // datagrams; the newest is dropped when it is full
+	echoes  chan uint64   // nonces that came back
+	echoing chan struct{} // held by the one who reads echoes
 	adopted atomic.Bool
 	streams atomic.Int32
 	used    atomic.Bool // whether a stream ended since the last sweep
@@ -67,10 +70,11 @@ type link struct {
 
 // note is what one end of a link tells the other after the greetings.
 type note struct {
-	Addrs  []string      `json:"addrs,omitempty"` // the sender has moved
-	Meta   *[]byte       `json:"meta,omitempty"`
-	Ended  quic.StreamID `json:"ended,omitempty"`  // a stream that the sender opened and has closed
-	Retire bool          `json:"retire,omitempty"` // the sender is done with the link
+	Addrs    []string      `json:"addrs,omitempty"` // the sender has moved
+	Callback *callback     `json:"callback,omitempty"`
+	Meta     *[]byte       `json:"meta,omitempty"`
+	Ended    quic.StreamID `json:"ended,omitempty"`  // a stream that the sender opened and has closed
+	Retire   bool          `json:"retire,omitempty"` // the sender is done with the link
 }
 
 // outranks orders the links of a lane the same way at both ends, so that both settle on one.
@@ -128,6 +132,9 @@ func (l *link) readNotes() {
 		if n.Meta != nil && len(*n.Meta) <= maxMeta {
 			p.meta = *n.Meta
 		}
+		if n.Callback != nil {
+			l.e.callBack(*n.Callback)
+		}
 		if n.Retire {
 			l.retired, l.upkeep.peerDone = true, true
 			l.e.review(p)
@@ -141,9 +148,8 @@ func (l *link) serveStreams() {
 	for {
 		raw, err := l.conn.AcceptStream(l.e.ctx)
 		if err != nil {
-			_ = l.conn.CloseWithError(closeLeaving, "")
-			l.e.forget(l)
 			l.e.heed(l.id, l.boot, err)
+			l.e.forget(l)
 			return
 		}
 		l.hold()
@@ -206,5 +212,9 @@ func (e *Endpoint) heed(from ID, boot uint64, err error) {
 		signal(e.changed)
 	case closed.ErrorCode == closeRevoked && p.anchor:
 		offer(e.fatal, ErrRevoked)
+	case closed.ErrorCode == closeCloned && (p.anchor || p == e.self):
+		offer(e.fatal, ErrCloned)
+	case closed.ErrorCode == closeCloned:
+		e.lookForTwin(strings.Fields(closed.ErrorMessage), twinWindow)
 	}
 }

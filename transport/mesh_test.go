@@ -4,12 +4,33 @@ import (
 	"context"
 	"crypto/ed25519"
 	"crypto/sha256"
+	"errors"
+	"flag"
+	"io"
+	"log"
+	"os"
+	"syscall"
 	"testing"
 	"time"
 )
 
 // patience bounds every wait in these tests. It is long so that they hold on a loaded machine.
 const patience = 60 * time.Second
+
+// nodeVariable holds a nodeSpec when the test binary is started as a node.
+const nodeVariable = "CLOOP_TRANSPORT_TEST_NODE"
+
+func TestMain(m *testing.M) {
+	if spec := os.Getenv(nodeVariable); spec != "" {
+		if err := runNode(spec); err != nil {
+			log.Fatal(err)
+		}
+		return
+	}
+	// These tests mostly wait on the network, so more can run at once than there are cores.
+	_ = flag.Set("test.parallel", "12")
+	m.Run()
+}
 
 // keyOf returns the same key for a name in every process.
 func keyOf(name string) ed25519.PrivateKey {
@@ -27,12 +48,25 @@ func configOf(name string) Config {
 
 func serveEcho(e *Endpoint) {
 	Serve(e, "echo", func(_ context.Context, _ ID, text string) (string, error) { return text, nil })
+	e.Handle("mirror", func(_ context.Context, s *Stream) {
+		if _, err := io.Copy(s, s); err != nil {
+			s.Abort()
+		}
+	})
 	ServeGuests(e, "whoami", func(_ context.Context, from ID, _ string) (ID, error) { return from, nil })
 }
 
 func mustStart(t testing.TB, cfg Config, members ...Member) *Endpoint {
 	t.Helper()
-	e, err := Listen(cfg)
+	var (
+		e   *Endpoint
+		err error
+	)
+	// A child of another test holds every open socket for the moment between its fork and exec.
+	eventually(t, "the port is free", func() bool {
+		e, err = Listen(cfg)
+		return !errors.Is(err, syscall.EADDRINUSE)
+	})
 	must(t, err)
 	t.Cleanup(func() { _ = e.Close() })
 	serveEcho(e)
@@ -100,5 +134,38 @@ func mustEcho(t testing.TB, from *Endpoint, to ID) {
 	got, err := Call[string, string](bounded(t), from, to, "echo", "hello")
 	if err != nil || got != "hello" {
 		t.Fatalf("echo = %q, %v", got, err)
+	}
+}
+
+// crash ends e as kill -9 would: its peers are told nothing.
+func crash(e *Endpoint) {
+	_ = e.tcp.Close()
+	_ = e.udp.Conn.Close()
+	_ = e.Close()
+}
+
+func mustOpen(t testing.TB, from *Endpoint, to ID, service string, lane Lane) *Stream {
+	t.Helper()
+	s, err := from.Open(bounded(t), to, service, lane)
+	must(t, err)
+	t.Cleanup(s.Abort)
+	must(t, s.SetDeadline(time.Now().Add(patience)))
+	return s
+}
+
+func linkCount(e *Endpoint) int {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return len(e.links())
+}
+
+func mustNotBeFatal(t testing.TB, nodes ...*Endpoint) {
+	t.Helper()
+	for _, e := range nodes {
+		select {
+		case err := <-e.Fatal():
+			t.Errorf("the node at %s was stopped: %v", e.Addr(), err)
+		default:
+		}
 	}
 }

@@ -34,8 +34,9 @@ type PeerInfo struct {
 type peer struct {
 	id             ID
 	listed, anchor bool
-	roster         []string // addresses from SetMembers
-	hints          []string // addresses from third parties
+	listedAt       time.Time // when it first was
+	roster         []string  // addresses from SetMembers
+	hints          []string  // addresses from third parties
 
 	links     []*link
 	serial    uint64        // the highest of any link so far
@@ -55,7 +56,7 @@ func (e *Endpoint) peer(id ID) *peer {
 	if p == nil {
 		p = &peer{id: id, changed: make(chan struct{})}
 		for lane := range p.searches {
-			p.searches[lane].wake = make(chan struct{}, 1)
+			p.searches[lane] = search{wake: make(chan struct{}, 1), answers: make(chan uint64, maxAddrs)}
 		}
 		e.peers[id] = p
 	}
@@ -123,7 +124,7 @@ func (e *Endpoint) review(p *peer) {
 }
 
 // keeps reports whether the control connection to p is held even when idle. The caller holds e.mu.
-func (e *Endpoint) keeps(p *peer) bool { return p.anchor || e.anchor && p.listed }
+func (e *Endpoint) keeps(p *peer) bool { return p != e.self && (p.anchor || e.self.anchor && p.listed) }
 
 // await returns a link to id, which the caller must release.
 func (e *Endpoint) await(ctx context.Context, id ID, lane Lane) (*link, error) {
@@ -150,7 +151,7 @@ func (e *Endpoint) await(ctx context.Context, id ID, lane Lane) (*link, error) {
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
 		}
-		if first {
+		if first && s.waiters == 1 {
 			signal(s.wake)
 		}
 		e.startSearch(p, lane)
@@ -175,17 +176,15 @@ func (e *Endpoint) SetMembers(members []Member, revoked []ID) {
 		e.revoked[id] = true
 		e.book.remove(id)
 	}
-	e.anchor = false
 	for _, p := range e.peers {
 		p.listed, p.anchor = false, false
 	}
 	for _, m := range members {
-		if m.ID == e.id {
-			e.anchor = m.Anchor
-			continue
-		}
 		p := e.peer(m.ID)
 		p.listed, p.anchor = true, m.Anchor && !e.revoked[m.ID]
+		if p.listedAt.IsZero() {
+			p.listedAt = time.Now()
+		}
 		if addrs := tidyAddrs(m.Addrs); !slices.Equal(addrs, p.roster) {
 			p.roster = addrs
 			p.hurry()

@@ -1,69 +1,107 @@
 package transport
 
 import (
-	"context"
-	"net"
-	"sync"
+	"slices"
 	"time"
 )
 
-// search is the effort to get a direct link to one peer on one lane. Endpoint.mu guards it.
+// callbackWindow is how long a node tries to connect to a peer that asked it to.
+const callbackWindow = 5 * time.Second
+
+// search is the state of the effort to get a direct link to one peer on one lane. Endpoint.mu guards it.
 type search struct {
-	running bool
-	waiters int
-	failure error         // of the latest attempt
-	wake    chan struct{} // cuts the pause between rounds short
+	running    bool
+	waiters    int
+	askedUntil time.Time // the peer wants a link and could not make one
+	news       bool      // something was learned that is worth trying at once
+	failure    error     // of the latest attempt
+	wake       chan struct{}
+	answers    chan uint64 // tokens of answered knocks; the newest is dropped when it is full
 }
 
 func (s search) active() bool { return s.running || s.waiters > 0 }
 
-// hurry ends the pauses of p's searches, because something has been learned.
+// hurry has p's searches try again now.
 func (p *peer) hurry() {
 	for lane := range p.searches {
+		p.searches[lane].news = true
 		signal(p.searches[lane].wake)
 	}
 }
 
-func (e *Endpoint) wants(p *peer, lane Lane) bool {
-	return e.started && !e.revoked[p.id] && p.best(lane) == nil && (p.searches[lane].waiters > 0 || lane == Control && e.keeps(p))
+// hint adds addresses that someone other than p gave for it. The caller holds e.mu.
+func (p *peer) hint(addrs []string) {
+	addrs = tidyAddrs(addrs)
+	if slices.ContainsFunc(addrs, func(addr string) bool { return !slices.Contains(p.hints, addr) }) {
+		p.hints = tidyAddrs(tidyAddrs(addrs, p.hints))
+		p.hurry()
+	}
+}
+
+// ask makes this node try to connect to p for a while, though it needs no link itself. The caller holds e.mu.
+func (e *Endpoint) ask(p *peer, lane Lane, window time.Duration) {
+	s := &p.searches[lane]
+	if until := time.Now().Add(window); until.After(s.askedUntil) {
+		s.askedUntil = until
+	}
+	s.news = true
+	signal(s.wake)
+	e.startSearch(p, lane)
+}
+
+// motive is why a link is sought. A stronger one tries more often.
+type motive int
+
+const (
+	noMotive    motive = iota
+	forAsker           // only because the peer asked
+	forUpkeep          // to replace a detour, or as an anchor to hold on to a member
+	forAnchor          // to hold on to an anchor
+	forOpenCall        // somebody waits in Open
+)
+
+// motive returns why a link to p is sought, and the path to beat. The caller holds e.mu.
+func (e *Endpoint) motive(p *peer, lane Lane) (motive, path) {
+	s, best := &p.searches[lane], p.best(lane)
+	switch {
+	case !e.started || e.revoked[p.id] || best != nil && best.path == pathDirect:
+	case best != nil:
+		return forUpkeep, best.path
+	case s.waiters > 0:
+		return forOpenCall, pathNone
+	case lane == Control && e.keeps(p) && p.anchor:
+		return forAnchor, pathNone
+	case lane == Control && e.keeps(p):
+		return forUpkeep, pathNone
+	case time.Now().Before(s.askedUntil):
+		return forAsker, pathNone
+	}
+	return noMotive, pathDirect
+}
+
+// headStart is how long a better path is given before the next is tried.
+func headStart(rtt time.Duration) time.Duration { return 200*time.Millisecond + 2*rtt }
+
+// pacing returns the gaps between knocks, which cost one small packet, and between detours, which cost connections
+// and calls. Both grow with the age of the search.
+func pacing(why motive, metered bool, age, rtt time.Duration) (knock, detour time.Duration) {
+	knock, detour = age/2, age
+	switch {
+	case why == forOpenCall:
+		knock, detour = min(age/100, time.Second), min(age/2, 3*time.Second)
+	case metered:
+		knock, detour = min(age, 30*time.Second), min(2*age, 3*time.Minute)
+	case why == forAnchor:
+		knock, detour = min(age/8, 2*time.Second), min(detour, 10*time.Second)
+	default:
+		knock, detour = min(knock, 10*time.Second), min(detour, 30*time.Second)
+	}
+	return max(knock, 50*time.Millisecond, rtt/2), max(detour, headStart(rtt))
 }
 
 // startSearch starts a search if one is due and none runs. The caller holds e.mu.
 func (e *Endpoint) startSearch(p *peer, lane Lane) {
-	if s := &p.searches[lane]; !s.running && e.wants(p, lane) {
-		s.running = e.spawn(func() { e.search(p, lane) })
-	}
-}
-
-func (e *Endpoint) search(p *peer, lane Lane) {
-	for {
-		e.mu.Lock()
-		if !e.wants(p, lane) {
-			p.searches[lane].running = false
-			e.mu.Unlock()
-			return
-		}
-		addrs := tidyAddrs(e.book.lookup(p.id), p.roster, p.hints)
-		p.serial++
-		serial := p.serial
-		e.mu.Unlock()
-		ctx, cancel := context.WithTimeout(e.ctx, 300*time.Millisecond)
-		var dials sync.WaitGroup
-		var once sync.Once
-		for _, addr := range addrs {
-			dials.Go(func() {
-				targets, _ := resolve(ctx, addr)
-				for _, target := range targets {
-					conn, err := e.udp.Dial(ctx, net.UDPAddrFromAddrPort(target), clientTLS(e.cert, memberProtocol, e.cfg.Mesh, p.id), quicConfig())
-					if err == nil {
-						once.Do(func() { _ = e.meet(&link{conn: conn, id: p.id, lane: lane, serial: serial, dialled: true}) })
-						cancel()
-					}
-				}
-			})
-		}
-		dials.Wait()
-		cancel()
-		sleep(e.ctx, 20*time.Millisecond)
+	if why, _ := e.motive(p, lane); why != noMotive && !p.searches[lane].running {
+		p.searches[lane].running = e.spawn(func() { e.find(p, lane) })
 	}
 }

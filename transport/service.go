@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"net"
+	"strings"
 	"sync"
 )
 
@@ -62,8 +63,8 @@ func (r *services) serve(ctx context.Context, s *Stream) {
 }
 
 func encodeHeader(service string) ([]byte, error) {
-	if service == "" || len(service) > math.MaxUint8 {
-		return nil, fmt.Errorf("service name %q must have 1 to %d bytes", service, math.MaxUint8)
+	if service == "" || len(service) > math.MaxUint8 || strings.Contains(service, "\x00") {
+		return nil, fmt.Errorf("service name %q must have 1 to %d bytes, none of them zero", service, math.MaxUint8)
 	}
 	header := make([]byte, 1+max(len(service), minPayload))
 	header[0] = byte(len(header) - 1)
@@ -142,11 +143,15 @@ func (e *Endpoint) stream(ctx context.Context, to ID, lane Lane) (*Stream, error
 
 func (e *Endpoint) streamToSelf() (*Stream, error) {
 	near, far := newPipe()
-	ctx, cancel := context.WithCancel(e.ctx)
+	ctx, cancel := context.WithCancel(context.Background())
 	served := &Stream{raw: far, local: e.id, peer: e.id}
 	started := e.spawn(func() {
 		defer cancel()
-		defer context.AfterFunc(e.ctx, served.Abort)()
+		// The cut comes first, so that an interrupted handler's stream does not look complete.
+		defer context.AfterFunc(e.ctx, func() {
+			served.Abort()
+			cancel()
+		})()
 		select {
 		case <-e.serving:
 			e.services.serve(ctx, served)

@@ -30,30 +30,46 @@ type upkeep struct {
 // sweep does the endpoint's periodic work on one timer.
 func (e *Endpoint) sweep() {
 	for age := sweepInterval; sleep(e.ctx, sweepInterval); age += sweepInterval {
-		var moved []string
 		if age%addrInterval == 0 {
-			if addrs := e.Addrs(); e.book.announced(e.id, addrs) {
-				moved = addrs
-			}
+			e.noticeMove()
 		}
 		e.mu.Lock()
+		if age%twinInterval == 0 && !e.cfg.Metered {
+			e.lookForTwin(nil, 2*headStart(0))
+		}
 		for id, p := range e.peers {
 			for _, l := range p.links {
 				e.keepUp(p, l)
 				e.retireIfIdle(p, l)
-				if moved != nil {
-					l.expect()
-					l.tell(note{Addrs: moved})
-				}
 			}
-			if moved != nil {
-				p.hurry()
+			if l := p.best(Control); l != nil && l.path == pathDirect {
+				e.book.seen(id, addrPort(l.conn.RemoteAddr()).String()) // a connection can outlive a change of address
 			}
-			if !p.listed && len(p.links) == 0 && !slices.ContainsFunc(p.searches[:], search.active) {
+			if p != e.self && !p.listed && len(p.links) == 0 && !slices.ContainsFunc(p.searches[:], search.active) {
 				delete(e.peers, id)
 			}
 		}
 		e.mu.Unlock()
+	}
+}
+
+// noticeMove tells peers when this node's addresses have changed, which also tests the links to them.
+func (e *Endpoint) noticeMove() {
+	addrs := e.Addrs()
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if slices.Equal(addrs, e.addrs) {
+		return
+	}
+	e.addrs = addrs
+	e.book.announced(e.id, addrs)
+	e.spawn(e.lan.join)
+	for _, p := range e.peers {
+		for _, l := range p.links {
+			l.expect()
+			l.tell(note{Addrs: addrs})
+		}
+		p.hurry()
 	}
 }
 
@@ -87,8 +103,8 @@ func (e *Endpoint) retireIfIdle(p *peer, l *link) {
 	}
 	best := p.best(l.lane)
 	replaced := best != nil && best.outranks(l) && best != l
-	// A peer that is not listed may be one that has a newer roster, in which it is to be kept.
-	kept := l.lane == Control && (e.keeps(p) || e.anchor || len(p.links) > 1)
+	// An anchor also keeps a peer that it has yet to see listed, and the control lane outlasts the others.
+	kept := l.lane == Control && (e.keeps(p) || e.self.anchor || len(p.links) > 1)
 	switch {
 	case u.idle < linger+4*l.rtt():
 	case u.done && u.peerDone:

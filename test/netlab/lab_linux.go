@@ -168,6 +168,12 @@ func (h *Host) RemoveIPv4() {
 	h.lab.must(h.edge.ip("addr del %s/16 dev eth0", h.IP()))
 }
 
+// RemoveIPv6 leaves the host, or its router, with IPv4 only, until Readdress.
+func (h *Host) RemoveIPv6() {
+	h.lab.t.Helper()
+	h.lab.must(h.edge.ip("addr del %s/64 dev eth0", h.IPv6()))
+}
+
 // Do runs f inside the host. Sockets and processes that f makes stay there, but goroutines that it starts do not.
 func (h *Host) Do(f func() error) error { return h.ns.do(f) }
 

@@ -1,0 +1,141 @@
+package transport
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/cloopd/cloopd/test/netlab"
+)
+
+// apart returns nodes that cannot hear each other's multicast DNS, as on separate LANs.
+func apart(t *testing.T, lab *netlab.Lab, names ...string) []*process {
+	var nodes []*process
+	for _, name := range names {
+		host := lab.Host()
+		host.BlockMDNS(true)
+		nodes = append(nodes, newProcess(t, name, host))
+	}
+	return nodes
+}
+
+func TestAnchorsMoveAndFindEachOtherThroughOneThatStayed(t *testing.T) {
+	t.Parallel()
+	for name, stayed := range map[string]int{"an anchor": 0, "a worker": 3} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			nodes := apart(t, netlab.New(t), "a", "b", "c", "w")
+			var roster []Member
+			for _, p := range nodes {
+				roster = append(roster, p.anchor())
+			}
+			roster[3].Anchor = false
+			startAll(roster, nodes...)
+			for i, p := range nodes {
+				if p.kill(); i != stayed {
+					p.host.Readdress()
+				}
+			}
+			startAll(roster, nodes...)
+			for i, p := range nodes {
+				for _, other := range nodes[:i] {
+					p.awaitPath(other, "direct")
+				}
+			}
+			mustAllGoOn(nodes...)
+		})
+	}
+}
+
+func TestAddressesAreRemembered(t *testing.T) {
+	t.Parallel()
+	nodes := apart(t, netlab.New(t), "a", "b")
+	a, b := nodes[0], nodes[1]
+	roster := []Member{a.anchor(), b.anchor()}
+	startAll(roster, a, b)
+	a.awaitPath(b, "direct")
+	// Each moves in turn while running, so that in the end the roster is wrong about both.
+	for i, p := range nodes {
+		p.host.Readdress()
+		eventually(t, "the new address is on the other's disk", func() bool {
+			book, _ := os.ReadFile(filepath.Join(nodes[1-i].spec.Dir, "addresses.json"))
+			return strings.Contains(string(book), p.host.Addr(labPort))
+		})
+	}
+	a.kill()
+	b.kill()
+	startAll(roster, a, b)
+	a.exchangeWith(b)
+	mustAllGoOn(a, b)
+}
+
+func TestMulticastDNSFindsAPeerWithNoKnownAddress(t *testing.T) {
+	overEachFamily(t, func(t *testing.T, lab *netlab.Lab, prepare func(*netlab.Host) *netlab.Host, _ func(*netlab.Host) []string) {
+		a, b := newProcess(t, "a", prepare(lab.Host())), newProcess(t, "b", prepare(lab.Host()))
+		startAll([]Member{{ID: a.id, Anchor: true}, b.worker()}, a, b)
+		a.awaitPath(b, "direct")
+	})
+}
+
+func TestNodeOnLoopbackOpensNoMulticastSocket(t *testing.T) {
+	t.Parallel()
+	host := netlab.New(t).Host()
+	a, b := newProcess(t, "a", host), newProcess(t, "b", host)
+	a.spec.Listen, b.spec.Listen = "127.0.0.1:7400", "127.0.0.1:7401"
+	startAll([]Member{{ID: a.id, Addrs: []string{a.spec.Listen}, Anchor: true}, {ID: idOf("absent"), Anchor: true}}, a, b)
+	a.awaitGossip(b, "up")
+	for _, table := range []string{"udp", "udp6"} {
+		must(t, host.Do(func() error {
+			sockets, err := os.ReadFile("/proc/thread-self/net/" + table)
+			if strings.Contains(string(sockets), ":14E9 ") {
+				t.Errorf("port 5353 is open:\n%s", sockets)
+			}
+			return err
+		}))
+	}
+}
+
+func TestHalvesOfALongPartitionMerge(t *testing.T) {
+	t.Parallel()
+	lab := netlab.New(t)
+	nodes := apart(t, lab, "a", "b", "c", "d")
+	a, b, c, d := nodes[0], nodes[1], nodes[2], nodes[3]
+	startAll([]Member{a.anchor(), b.worker(), c.anchor(), d.worker()}, nodes...)
+	b.awaitGossip(d, "before")
+	lab.Partition([]*netlab.Host{a.host, b.host}, []*netlab.Host{c.host, d.host})
+	// This fails only once the link is given up for dead, long after gossip has buried the other half.
+	if r := a.try(order{To: c.id, Mirror: 1}); r.Err == "" {
+		t.Fatal("data crossed the partition")
+	}
+	for _, pair := range [][2]*process{{a, c}, {b, d}, {c, a}, {d, b}} {
+		pair[0].await("dead", pair[1], func(r report) bool { return !r.Peer.Alive })
+	}
+	lab.Heal()
+	b.awaitGossip(d, "after")
+	d.awaitGossip(b, "after")
+	b.exchangeWith(d)
+}
+
+func TestCloneOnTheLANIsFoundByMulticastDNS(t *testing.T) {
+	t.Parallel()
+	lab := netlab.New(t)
+	original, clone := newProcess(t, "a", lab.Host()), newProcess(t, "a", lab.Host())
+	startAll([]Member{{ID: original.id, Anchor: true}}, original, clone)
+	clone.awaitFatal(ErrCloned)
+	mustAllGoOn(original)
+}
+
+func TestOriginalThatReturnsDisplacesItsClone(t *testing.T) {
+	t.Parallel()
+	lab := netlab.New(t)
+	a := newProcess(t, "a", lab.Host())
+	original, clone := newProcess(t, "b", lab.HostBehind(netlab.Cone)), newProcess(t, "b", lab.HostBehind(netlab.Cone))
+	lab.Isolate(original.host)
+	startAll([]Member{a.anchor(), original.worker()}, a, original, clone)
+	a.awaitPath(clone, "direct")
+	lab.Heal()
+	clone.awaitFatal(ErrCloned)
+	a.exchangeWith(original)
+	mustAllGoOn(a, original)
+}
