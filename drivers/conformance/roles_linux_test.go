@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"syscall"
 	"testing"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -85,9 +84,10 @@ func playDaemon(args []string) error {
 
 func playCaller([]string) error {
 	// Every call has arguments that would do no harm if it were allowed.
+	var outcomes string
 	show := func(name string, trap, a, b, c uintptr) {
 		_, _, errno := unix.Syscall(trap, a, b, c)
-		fmt.Printf("%s=%s ", name, unix.ErrnoName(errno))
+		outcomes += name + "=" + unix.ErrnoName(errno) + " "
 	}
 	show("unshare", unix.SYS_UNSHARE, unix.CLONE_NEWUSER, 0, 0)
 	show("clone", unix.SYS_CLONE, unix.CLONE_NEWUSER|unix.CLONE_FS, 0, 0)
@@ -96,10 +96,11 @@ func playCaller([]string) error {
 	show("keyctl", unix.SYS_KEYCTL, 1000, 0, 0)
 	show("io_uring", unix.SYS_IO_URING_SETUP, 0, 0, 0)
 	show("TIOCSTI", unix.SYS_IOCTL, 0, unix.TIOCSTI, 0)
-	show("TIOCGWINSZ", unix.SYS_IOCTL, 0, unix.TIOCGWINSZ, uintptr(unsafe.Pointer(new(unix.Winsize))))
+	show("TIOCGWINSZ", unix.SYS_IOCTL, 0, unix.TIOCGWINSZ, 0)
 	show("vsock", unix.SYS_SOCKET, unix.AF_VSOCK, 0, 0)
 	show("init", unix.SYS_PTRACE, unix.PTRACE_SEIZE, 1, 0)
-	return nil
+	_, err := fmt.Print(outcomes)
+	return err
 }
 
 func playDialer(args []string) error {

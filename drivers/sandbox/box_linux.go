@@ -106,9 +106,7 @@ func (p *plan) workspace() (source string) {
 }
 
 func (b *box) fork() error {
-	syscall.ForkLock.Lock()
 	pid, errno := b.script.fork()
-	syscall.ForkLock.Unlock()
 	if errno != 0 {
 		return fmt.Errorf("make namespaces: %w", errno)
 	}
