@@ -8,12 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
-	"time"
 )
 
 // ErrMissing is the error for an object or a ref that a repository does not have.
@@ -33,6 +29,8 @@ type DB struct {
 	Format Format
 	// Dir is the object folder that takes new objects.
 	Dir string
+	// Lazy keeps small new objects off the disk until git needs them, which a small pack never does.
+	Lazy bool
 
 	// ctx is the life of the git processes that answer reads.
 	ctx            context.Context
@@ -40,13 +38,15 @@ type DB struct {
 	commits        map[ID]Commit
 	trees          map[ID][]Entry
 	cached         int
-	deflate        *zlib.Writer
-	buffer         *bufio.Writer
+	// small holds the small objects written so far, of smallSize bytes together.
+	small     map[ID]*object
+	smallSize int
+	deflate   *zlib.Writer
 }
 
 // Open returns the objects that git finds when run by r. New ones go to dir.
 func Open(ctx context.Context, r Runner, f Format, dir string) *DB {
-	return &DB{Git: r, Format: f, Dir: dir, ctx: ctx, commits: map[ID]Commit{}, trees: map[ID][]Entry{}}
+	return &DB{Git: r, Format: f, Dir: dir, ctx: ctx, commits: map[ID]Commit{}, trees: map[ID][]Entry{}, small: map[ID]*object{}}
 }
 
 // Close ends the DB's git processes.
@@ -106,6 +106,9 @@ func (db *DB) Warm() error { return db.start(&db.reader, "--batch") }
 
 // read hands the object called name, which must be of the given kind, to use.
 func (db *DB) read(name, kind string, use func(id ID, size int64, r io.Reader) error) error {
+	if id := ParseID(name); db.small[id] != nil && db.small[id].kind == kind {
+		return use(id, int64(len(db.small[id].data)), bytes.NewReader(db.small[id].data))
+	}
 	if err := db.Warm(); err != nil {
 		return err
 	}
@@ -226,88 +229,4 @@ func (db *DB) Absent(ids []ID) (map[ID]bool, error) {
 		}
 	}
 	return absent, nil
-}
-
-// WriteCommit stores c and returns it with its ID.
-func (db *DB) WriteCommit(c Commit) (Commit, error) {
-	data := c.encode()
-	c.ID = db.Format.name("commit", data)
-	db.commits[c.ID] = c
-	return c, db.writeKnown(c.ID, "commit", data)
-}
-
-// WriteBlob stores the next size bytes of r.
-func (db *DB) WriteBlob(size int64, r io.Reader) (ID, error) { return db.write("blob", size, r) }
-
-// Renew reports whether id is a loose object in Dir, and if so puts off its pruning by git gc.
-func (db *DB) Renew(id ID) bool {
-	name := db.loosePath(id)
-	info, err := os.Stat(name)
-	if err != nil || info.Size() == 0 { // a power cut can leave an empty one
-		return false
-	}
-	return time.Since(info.ModTime()) < time.Hour || os.Chtimes(name, time.Time{}, time.Now()) == nil
-}
-
-func (db *DB) writeKnown(id ID, kind string, data []byte) error {
-	if db.Renew(id) {
-		return nil
-	}
-	_, err := db.write(kind, int64(len(data)), bytes.NewReader(data))
-	return err
-}
-
-func (db *DB) loosePath(id ID) string {
-	name := id.String()
-	return filepath.Join(db.Dir, name[:2], name[2:])
-}
-
-// write stores a loose object, which spares a process for each.
-func (db *DB) write(kind string, size int64, r io.Reader) (ID, error) {
-	file, err := os.CreateTemp(db.Dir, "tmp_obj_")
-	if err != nil {
-		return "", err
-	}
-	id, err := db.compress(file, kind, size, r)
-	if err = errors.Join(err, file.Chmod(0o444), file.Close()); err == nil {
-		err = moveObject(file.Name(), db.loosePath(id))
-	}
-	if err != nil {
-		os.Remove(file.Name())
-	}
-	return id, err
-}
-
-func (db *DB) compress(w io.Writer, kind string, size int64, r io.Reader) (id ID, err error) {
-	if db.deflate == nil {
-		db.buffer = bufio.NewWriterSize(nil, 64<<10)
-		if db.deflate, err = zlib.NewWriterLevel(nil, zlib.BestSpeed); err != nil {
-			return "", err
-		}
-	}
-	db.buffer.Reset(w)
-	db.deflate.Reset(db.buffer)
-	id, err = db.Format.encode(db.deflate, kind, size, r)
-	return id, errors.Join(err, db.deflate.Close(), db.buffer.Flush())
-}
-
-// moveObject renames a file into a subfolder of an object folder. A new
-// subfolder gets that folder's mode, which keeps a shared repository shared.
-func moveObject(from, to string) error {
-	err := os.Rename(from, to)
-	if !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	dir := filepath.Dir(to)
-	above, err := os.Stat(filepath.Dir(dir))
-	if err != nil {
-		return err
-	}
-	if err = os.Mkdir(dir, 0o700); err == nil {
-		err = os.Chmod(dir, above.Mode())
-	}
-	if err != nil && !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	return os.Rename(from, to)
 }

@@ -1,11 +1,9 @@
 package git
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"io"
-	"strings"
 
 	"github.com/cloopd/cloopd/policy"
 )
@@ -48,7 +46,7 @@ func (p *plan) holdEntry(e Entry) {
 // addCommit lists c and what it has beyond from, a tree that is held or listed.
 func (p *plan) addCommit(c Commit, from ID) error {
 	p.seen[from] = true
-	added := []Entry{{Mode: policy.ModeTree, ID: c.ID}, {Mode: policy.ModeTree, ID: c.Tree}}
+	added := []Entry{{Mode: modeCommit, ID: c.ID}, {Mode: policy.ModeTree, ID: c.Tree}}
 	// What leaves one path may turn up at another, so all removals are noted first.
 	err := p.db.Diff(from, c.Tree, func(before, after Entry) error {
 		p.holdEntry(before)
@@ -125,39 +123,6 @@ func (db *DB) planSnapshot(m Manifest, have []string) (*plan, error) {
 		p.edges = []ID{tips[0].ID}
 	}
 	return p, p.addSnapshot(m, tips)
-}
-
-// write sends the planned objects as one pack, which may be thin.
-func (p *plan) write(ctx context.Context, w io.Writer) error {
-	var list bytes.Buffer
-	for _, edge := range p.edges {
-		fmt.Fprintf(&list, "-%s\n", edge)
-	}
-	for _, e := range p.objects {
-		// The path only guides the search for deltas.
-		hint := e.Path
-		if len(hint) > 1024 || strings.Contains(hint, "\n") {
-			hint = ""
-		}
-		fmt.Fprintf(&list, "%s %s\n", e.ID, hint)
-	}
-	out := &watchedWriter{w: w}
-	err := p.db.Git.Run(ctx, &list, out, "pack-objects", "--stdout", "--quiet", "--delta-base-offset")
-	if out.err != nil {
-		return out.err
-	}
-	return err
-}
-
-// watchedWriter keeps the error of a write, which git sees only as a broken pipe.
-type watchedWriter struct {
-	w   io.Writer
-	err error
-}
-
-func (w *watchedWriter) Write(p []byte) (n int, err error) {
-	n, w.err = w.w.Write(p)
-	return n, w.err
 }
 
 // SendSnapshot writes a pack with what the holder of have lacks of m.

@@ -27,7 +27,7 @@ const (
 	maxReset = 5 * time.Minute
 )
 
-// idleTree is a folder under trees that holds exactly the files of a snapshot, and no .git.
+// idleTree is a folder under trees that holds exactly the files of a snapshot, and the start of a new .git.
 type idleTree struct {
 	dir            string
 	snapshot, tree git.ID
@@ -107,7 +107,12 @@ func (t *Tree) update(db *git.DB, old git.ID, files []git.Entry, from *checkpoin
 	if err := t.saveIndex(index); err != nil {
 		return err
 	}
-	return t.makeGitDir(w, m, index)
+	if old == "" {
+		if err := t.makeGitDir(w); err != nil {
+			return err
+		}
+	}
+	return finishGitDir(w, m, index)
 }
 
 // saveIndex replaces the trusted index. Truncating the old one would make ext4 flush the new one at once.
@@ -128,29 +133,39 @@ func (t *Tree) start(db *git.DB) (git.Manifest, git.Commit, error) {
 	return m, start, err
 }
 
-// makeGitDir gives the workload a repository of its own that borrows the shared objects.
-func (t *Tree) makeGitDir(w writer, m git.Manifest, index []byte) error {
-	files := map[string]string{
+// makeGitDir starts a repository for the workload that borrows the shared objects. This much is the same for every run.
+func (t *Tree) makeGitDir(w writer) error {
+	return w.putGitFiles(map[string]string{
 		"HEAD":                    "ref: refs/heads/" + branch + "\n",
-		"refs/heads/" + branch:    m.Start.String() + "\n",
 		"objects/info/alternates": t.ReadOnly[0] + "\n",
-		"index":                   string(index),
-		"config": m.Start.Format().Config() + "[core]\n\tbare = false\n\tautocrlf = false\n\tcheckStat = minimal\n" +
+		"config": t.Snapshot.Format().Config() + "[core]\n\tbare = false\n\tautocrlf = false\n\tcheckStat = minimal\n" +
 			"[user]\n\tname = cloopd\n\temail = cloopd@localhost\n[gc]\n\tauto = 0\n",
 		// The files are already as the user has them, and go back through the user's own filters.
 		"info/attributes": "* -text -filter -ident -working-tree-encoding\n",
-		"info/exclude":    m.Exclude,
-	}
+		"refs/heads/":     "",
+	})
+}
+
+// finishGitDir puts the workload's repository at the snapshot.
+func finishGitDir(w writer, m git.Manifest, index []byte) error {
 	var shallow strings.Builder
 	for _, id := range m.Shallow {
 		fmt.Fprintln(&shallow, id)
 	}
-	files["shallow"] = shallow.String()
+	return w.putGitFiles(map[string]string{
+		"refs/heads/" + branch: m.Start.String() + "\n", "index": string(index), "info/exclude": m.Exclude, "shallow": shallow.String(),
+	})
+}
+
+// putGitFiles makes files in .git. For an empty one it makes only the folder.
+func (w writer) putGitFiles(files map[string]string) error {
 	for name, content := range files {
-		if content == "" {
-			continue
+		e := git.Entry{Path: ".git/" + name, Mode: policy.ModeFile}
+		err := w.folder(path.Dir(e.Path))
+		if err == nil && content != "" {
+			err = w.put(e, strings.NewReader(content), false)
 		}
-		if err := w.put(git.Entry{Path: ".git/" + name, Mode: policy.ModeFile}, strings.NewReader(content), false); err != nil {
+		if err != nil {
 			return err
 		}
 	}
@@ -210,7 +225,7 @@ func (t *Tree) reset(ctx context.Context, db *git.DB) error {
 			}
 		}
 	}
-	if err := t.checkFolders(index.Entries); err != nil {
+	if err := errors.Join(t.checkFolders(index.Entries), t.makeGitDir(w)); err != nil {
 		return err
 	}
 	return t.saveIndex(git.EncodeIndex(db.Format, index.Entries))

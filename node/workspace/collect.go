@@ -84,6 +84,7 @@ func (t *Tree) collect(ctx context.Context, p *project, bundle string, opts Coll
 		return nil, err
 	}
 	defer c.q.Discard()
+	c.q.Lazy = true
 	if err := c.q.Warm(); err != nil {
 		return nil, err
 	}

@@ -86,11 +86,12 @@ func contents(t testing.TB, dir string) string {
 	t.Helper()
 	var all strings.Builder
 	check(t, filepath.WalkDir(dir, func(name string, entry os.DirEntry, err error) error {
-		if err != nil || entry.Name() != ".git" && entry.IsDir() {
+		switch {
+		case err != nil:
 			return err
-		} else if entry.IsDir() {
+		case entry.Name() == ".git" && entry.IsDir():
 			return filepath.SkipDir
-		} else if entry.Name() == ".git" {
+		case entry.Name() == ".git" || entry.IsDir():
 			return nil
 		}
 		info, err := entry.Info()

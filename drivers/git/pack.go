@@ -1,0 +1,98 @@
+package git
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/cloopd/cloopd/policy"
+)
+
+const (
+	// smallPack is the size up to which sending objects whole costs less than starting git to find deltas.
+	smallPack = 64 << 10
+	// modeCommit marks a commit among planned objects. No tree has this mode.
+	modeCommit = 1<<32 - 1
+)
+
+// write sends the planned objects as one pack, which may be thin.
+func (p *plan) write(ctx context.Context, w io.Writer) error {
+	if pack, err := p.small(); err == nil {
+		_, err = w.Write(pack)
+		return err
+	} else if !errors.Is(err, ErrTooLarge) {
+		return err
+	}
+	if err := p.db.flush(); err != nil {
+		return err
+	}
+	var list bytes.Buffer
+	for _, edge := range p.edges {
+		fmt.Fprintf(&list, "-%s\n", edge)
+	}
+	for _, e := range p.objects {
+		// The path only guides the search for deltas.
+		hint := e.Path
+		if len(hint) > 1024 || strings.Contains(hint, "\n") {
+			hint = ""
+		}
+		fmt.Fprintf(&list, "%s %s\n", e.ID, hint)
+	}
+	out := &watchedWriter{w: w}
+	err := p.db.Git.Run(ctx, &list, out, "pack-objects", "--stdout", "--quiet", "--delta-base-offset")
+	if out.err != nil {
+		return out.err
+	}
+	return err
+}
+
+// watchedWriter keeps the error of a write, which git sees only as a broken pipe.
+type watchedWriter struct {
+	w   io.Writer
+	err error
+}
+
+func (w *watchedWriter) Write(p []byte) (n int, err error) {
+	n, w.err = w.w.Write(p)
+	return n, w.err
+}
+
+// small returns the planned objects as a pack without deltas, or ErrTooLarge.
+func (p *plan) small() ([]byte, error) {
+	if len(p.objects) > 64 {
+		return nil, ErrTooLarge
+	}
+	pack := bytes.NewBuffer(binary.BigEndian.AppendUint32([]byte("PACK\x00\x00\x00\x02"), uint32(len(p.objects))))
+	left := int64(smallPack)
+	for _, e := range p.objects {
+		kind, code := "blob", byte(3)
+		switch e.Mode {
+		case modeCommit:
+			kind, code = "commit", 1
+		case policy.ModeTree:
+			kind, code = "tree", 2
+		}
+		_, data, err := p.db.readAll(e.ID.String(), kind, left)
+		if err != nil {
+			return nil, err
+		}
+		left -= int64(len(data))
+		// The kind and four bits of the size, then the rest of the size as a varint.
+		header := []byte{code<<4 | byte(len(data)&15)}
+		if len(data) > 15 {
+			header[0] |= 0x80
+			header = binary.AppendUvarint(header, uint64(len(data)>>4))
+		}
+		pack.Write(header)
+		if err := p.db.deflated(pack, func(w io.Writer) error { _, err := w.Write(data); return err }); err != nil {
+			return nil, err
+		}
+	}
+	h := p.db.Format.hash()
+	h.Write(pack.Bytes())
+	return h.Sum(pack.Bytes()), nil
+}
