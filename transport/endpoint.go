@@ -143,7 +143,7 @@ func (e *Endpoint) Start() error {
 	if !e.cfg.Metered {
 		e.spawn(e.gossip.run)
 	}
-	e.lookForTwin(former, twinWindow)
+	e.lookForTwin(tidyAddrs(e.cfg.Advertise, former), twinWindow)
 	for _, p := range e.peers {
 		e.review(p)
 	}

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"sync"
 	"testing"
 	"time"
@@ -192,6 +193,43 @@ func TestCopyOfALoneNodesFolderFindsTheOriginal(t *testing.T) {
 		must(t, clone.Close())
 	}
 	mustNotBeFatal(t, original)
+}
+
+func TestAdvertisedAddressFindsTheOriginalButNotItself(t *testing.T) {
+	t.Parallel()
+	first := mustStart(t, configOf("a"))
+	must(t, first.Close())
+	cfg := configOf("a")
+	cfg.Listen, cfg.Advertise = first.Addr(), first.Addrs()
+	original := mustStart(t, cfg)
+	eventually(t, "the node has dialled itself", func() bool {
+		original.mu.Lock()
+		defer original.mu.Unlock()
+		return original.self.searches[Control].failure != nil
+	})
+	cfg.Listen = "127.0.0.1:0"
+	if err := receive(t, mustStart(t, cfg).Fatal()); !errors.Is(err, ErrCloned) {
+		t.Errorf("Fatal yielded %v", err)
+	}
+	mustNotBeFatal(t, original)
+}
+
+// Not parallel: it counts the process's goroutines.
+func TestCloseLeavesNoGoroutine(t *testing.T) {
+	before := runtime.NumGoroutine()
+	nodes := mustMesh(t, 1, "a", "b", "c")
+	for i, e := range nodes {
+		mustPair(t, e, nodes[(i+1)%3])
+		mustPair(t, e, e)
+		must(t, mirror(bounded(t), e, nodes[(i+1)%3].ID(), Bulk, 1))
+	}
+	carrier, err := dialWebSocket(bounded(t), nodes[0].Addr())
+	must(t, err)
+	for _, e := range nodes {
+		must(t, e.Close())
+	}
+	_ = carrier.Close()
+	eventually(t, "the goroutines are gone", func() bool { return runtime.NumGoroutine() <= before })
 }
 
 func TestIdleLinksAreDroppedButAnchorsKept(t *testing.T) {

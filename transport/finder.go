@@ -64,7 +64,10 @@ func (f *finder) look() (outlook, bool) {
 		o.noUDP = control.path != pathDirect
 	}
 	if p == e.self {
-		o.addrs = slices.DeleteFunc(o.addrs, func(addr string) bool { return slices.Contains(e.addrs, addr) })
+		// What this process has bound is no twin, but a copied config advertises the original.
+		o.addrs = slices.DeleteFunc(o.addrs, func(addr string) bool {
+			return slices.Contains(e.addrs, addr) && !slices.Contains(e.cfg.Advertise, addr)
+		})
 	}
 	return o, s.running
 }

@@ -3,8 +3,6 @@ package transport
 import (
 	"bytes"
 	"context"
-	"encoding/binary"
-	"errors"
 	"log/slog"
 	"net"
 	"slices"
@@ -18,6 +16,9 @@ const (
 	maxMeta = 128
 	// maxOpinions bounds the names that gossip can make this node remember.
 	maxOpinions = 8192
+
+	quickestProbe = 500 * time.Millisecond
+	smallMesh     = 12 // nodes
 
 	rejoinInterval = 2 * time.Second
 	// mergeInterval is how often state is compared with a peer even though nothing seems amiss.
@@ -75,10 +76,10 @@ func (e *Endpoint) SetMeta(meta []byte) {
 // the present interval alone while that is near enough.
 func probeInterval(present, slowest time.Duration, members int) time.Duration {
 	need := 6 * slowest // an indirect probe through an anchor takes several round trips
-	if members > 24 {
-		need = max(need, time.Second)
+	if members > smallMesh {
+		need = max(need, 2*quickestProbe)
 	}
-	interval := 500 * time.Millisecond
+	interval := quickestProbe
 	for interval < need && interval < 16*time.Second {
 		interval *= 2
 	}
@@ -103,13 +104,10 @@ func (g *gossip) pace(present time.Duration) time.Duration {
 // run gossips until the endpoint closes. A memberlist's timers are fixed, so a new pace takes a new one.
 func (g *gossip) run() {
 	for interval := g.pace(0); g.e.ctx.Err() == nil; interval = g.pace(interval) {
-		list, err := memberlist.Create(g.config(interval))
-		if err != nil {
+		if err := g.runAt(interval); err != nil {
 			g.e.log.Error("cannot start gossip", "err", err)
 			return
 		}
-		g.tend(list, interval)
-		_ = list.Shutdown() // it never fails
 		g.mu.Lock()
 		for id, o := range g.opinions {
 			o.stale = true
@@ -119,13 +117,17 @@ func (g *gossip) run() {
 	}
 }
 
-func (g *gossip) config(interval time.Duration) *memberlist.Config {
+func (g *gossip) config(ctx context.Context, interval time.Duration) *memberlist.Config {
 	c := memberlist.DefaultLANConfig()
 	c.Name, c.RequireNodeNames = string(g.e.id), true
-	c.Transport, c.Delegate, c.Events, c.Alive = gossipWire{g}, g, g, g
+	c.Transport, c.Delegate, c.Events, c.Alive = gossipWire{g}, delegate{g, ctx}, delegate{g, ctx}, delegate{g, ctx}
 	c.Logger = slog.NewLogLogger(g.e.log.Handler(), slog.LevelDebug)
-	c.ProbeInterval, c.ProbeTimeout, c.GossipInterval = interval, interval/2, interval/2
-	c.SuspicionMult = 2
+	c.ProbeInterval, c.ProbeTimeout, c.GossipInterval = interval, interval/2, max(interval/4, quickestProbe/2)
+	// A suspect must have time to hear of it and to be heard. In a small, fast mesh that takes one round each way.
+	c.SuspicionMult, c.SuspicionMaxTimeoutMult = 4, 2
+	if interval == quickestProbe {
+		c.SuspicionMult = 2
+	}
 	c.UDPBufferSize = 1100 // fits a datagram in the smallest packet, with the ID to forward it to
 	c.EnableCompression = false
 	// Both would open streams to random nodes, and in time connect every pair.
@@ -133,10 +135,15 @@ func (g *gossip) config(interval time.Duration) *memberlist.Config {
 	return c
 }
 
-// tend keeps list joined and its metadata fresh, until the pace must change or the endpoint closes.
-func (g *gossip) tend(list *memberlist.Memberlist, interval time.Duration) {
+// runAt keeps one memberlist joined and its metadata fresh, until the pace must change or the endpoint closes.
+func (g *gossip) runAt(interval time.Duration) error {
 	ctx, cancel := context.WithCancel(g.e.ctx)
 	defer cancel()
+	list, err := memberlist.Create(g.config(ctx, interval))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = list.Shutdown() }() // it never fails
 	g.e.spawn(func() {
 		for {
 			select {
@@ -161,9 +168,10 @@ func (g *gossip) tend(list *memberlist.Memberlist, interval time.Duration) {
 				g.dropStale()
 			}
 		case <-ctx.Done():
-			return
+			return nil
 		}
 	}
+	return nil
 }
 
 // rejoin compares state with connected peers that gossip has lost or never met, which is how the halves of a
@@ -206,58 +214,4 @@ func (g *gossip) opinion(id ID) opinion {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.opinions[id]
-}
-
-// NodeMeta implements memberlist.Delegate. The boot comes first, so that a restart is news.
-func (g *gossip) NodeMeta(int) []byte {
-	g.e.mu.Lock()
-	defer g.e.mu.Unlock()
-	return append(binary.BigEndian.AppendUint64(nil, g.e.boot), g.e.meta...)
-}
-
-// The rest of memberlist.Delegate: the mesh gossips nothing but membership.
-
-func (*gossip) NotifyMsg([]byte)                {}
-func (*gossip) GetBroadcasts(int, int) [][]byte { return nil }
-func (*gossip) LocalState(bool) []byte          { return nil }
-func (*gossip) MergeRemoteState([]byte, bool)   {}
-
-// NotifyAlive implements memberlist.AliveDelegate. What it refuses reaches no other method.
-func (g *gossip) NotifyAlive(n *memberlist.Node) error {
-	if len(n.Name) != idLength || len(n.Meta) < 8 || len(n.Meta) > 8+maxMeta {
-		return errors.New("malformed node")
-	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if _, known := g.opinions[ID(n.Name)]; !known && len(g.opinions) >= maxOpinions {
-		return errors.New("too many nodes")
-	}
-	return nil
-}
-
-// NotifyJoin implements memberlist.EventDelegate.
-func (g *gossip) NotifyJoin(n *memberlist.Node) {
-	now := opinion{alive: true, boot: binary.BigEndian.Uint64(n.Meta), meta: bytes.Clone(n.Meta[8:])}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if was := g.opinions[ID(n.Name)]; was.boot != now.boot && ID(n.Name) != g.e.id {
-		signal(g.e.changed)
-	}
-	g.opinions[ID(n.Name)] = now
-}
-
-// NotifyUpdate implements memberlist.EventDelegate.
-func (g *gossip) NotifyUpdate(n *memberlist.Node) { g.NotifyJoin(n) }
-
-// NotifyLeave implements memberlist.EventDelegate.
-func (g *gossip) NotifyLeave(n *memberlist.Node) {
-	g.mu.Lock()
-	delete(g.opinions, ID(n.Name))
-	g.mu.Unlock()
-	signal(g.e.changed)
-	g.e.mu.Lock()
-	defer g.e.mu.Unlock()
-	if p := g.e.peers[ID(n.Name)]; p != nil {
-		p.pingAll() // a link overrules gossip only while it answers
-	}
 }

@@ -80,13 +80,16 @@ func (g *gossip) deliver(packet []byte) {
 	}
 }
 
-// serveStream lends a stream to memberlist until it closes it.
+// serveStream lends a stream to memberlist until either end closes it.
 func (g *gossip) serveStream(ctx context.Context, s *Stream) {
 	closed := make(chan struct{})
 	s.onEnd = func() { close(closed) }
 	select {
 	case g.streams <- s:
-		<-closed
+	case <-ctx.Done():
+	}
+	select {
+	case <-closed:
 	case <-ctx.Done():
 	}
 }

@@ -208,7 +208,7 @@ func (e *Endpoint) heed(from ID, boot uint64, err error) {
 	p := e.peer(from)
 	switch {
 	case closed.ErrorCode == closeLeaving && boot != 0:
-		p.left = boot
+		p.gone = boot
 		signal(e.changed)
 	case closed.ErrorCode == closeRevoked && p.anchor:
 		offer(e.fatal, ErrRevoked)

@@ -23,7 +23,7 @@ type Member struct {
 
 // PeerInfo is this node's view of another.
 type PeerInfo struct {
-	Alive     bool          // gossip's opinion, overruled by a connection that answers
+	Alive     bool          // gossip's opinion, unless a connection gives first-hand news
 	Connected bool          // a connection exists and has not gone silent
 	Path      string        // "direct", "tcp", "relay", or "" if not connected
 	RTT       time.Duration // zero if not connected
@@ -44,7 +44,7 @@ type peer struct {
 	connected bool
 	metered   bool
 	meta      []byte // as sent over a link
-	left      uint64 // the boot of a process that said it was leaving
+	gone      uint64 // the boot of a process that said it was leaving, or whose kept link went silent
 
 	searches [laneCount]search
 	changed  chan struct{} // closed and replaced by review
@@ -115,7 +115,9 @@ func (e *Endpoint) review(p *peer) {
 	p.changed = make(chan struct{})
 	connected := slices.ContainsFunc(p.links, func(l *link) bool { return l.health != mute })
 	if connected != p.connected {
-		p.connected = connected
+		if p.connected = connected; connected {
+			p.gone = 0
+		}
 		signal(e.changed)
 	}
 	for lane := range laneCount {
@@ -215,7 +217,7 @@ func (e *Endpoint) Peer(id ID) PeerInfo {
 		return info
 	}
 	info.Connected = p.connected
-	info.Alive = p.connected || heard.alive && heard.boot != p.left
+	info.Alive = p.connected || heard.alive && heard.boot != p.gone
 	if p.connected && !heard.alive {
 		info.Meta = p.meta
 	}

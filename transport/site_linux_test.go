@@ -16,19 +16,20 @@ const labPort = 7400
 
 // process is a node on a lab's host.
 type process struct {
-	t    *testing.T
+	t    testing.TB
 	spec nodeSpec
 	env  []string
 	host *netlab.Host
 	id   ID
 
+	pid     int
 	orders  io.Writer
 	reports io.Reader
 	kill    func()
 	fatal   string
 }
 
-func newProcess(t *testing.T, name string, host *netlab.Host) *process {
+func newProcess(t testing.TB, name string, host *netlab.Host) *process {
 	return &process{t: t, spec: nodeSpec{Name: name, Listen: ":7400", Dir: t.TempDir()}, host: host, id: idOf(name)}
 }
 
@@ -55,6 +56,7 @@ func (p *process) start(roster ...Member) {
 	p.reports, err = cmd.StdoutPipe()
 	must(t, err)
 	must(t, p.host.Start(cmd))
+	p.pid = cmd.Process.Pid
 	p.kill = sync.OnceFunc(func() {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()

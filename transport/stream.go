@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/quic-go/quic-go"
@@ -40,8 +41,9 @@ type Stream struct {
 	onEnd       func() // if set, runs once, after Close or Abort
 	ended       sync.Once
 
-	reading sync.Mutex
-	writing sync.Mutex
+	reading       sync.Mutex
+	writing       sync.Mutex
+	inWrite, over atomic.Bool
 }
 
 // Peer returns the proven ID of the other end.
@@ -57,6 +59,11 @@ func (s *Stream) Read(p []byte) (int, error) {
 func (s *Stream) Write(p []byte) (int, error) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
+	s.inWrite.Store(true)
+	defer s.inWrite.Store(false)
+	if s.over.Load() {
+		return 0, net.ErrClosed
+	}
 	if s.link != nil {
 		s.link.expect()
 	}
@@ -74,11 +81,10 @@ func (s *Stream) CloseWrite() error {
 // Close sends what was written, then a clean end, and stops reading. If it interrupts a Write, the peer sees a cut.
 func (s *Stream) Close() error {
 	s.end(func() {
-		if s.writing.TryLock() {
-			_ = s.raw.Close() // fails only if the peer has stopped reading
-			s.writing.Unlock()
-		} else {
+		if s.inWrite.Load() {
 			s.raw.CancelWrite(streamAborted)
+		} else {
+			_ = s.raw.Close() // fails only if the peer has stopped reading
 		}
 		s.raw.CancelRead(streamClosed)
 	})
@@ -97,6 +103,7 @@ func (s *Stream) cut(code quic.StreamErrorCode) {
 
 func (s *Stream) end(shut func()) {
 	s.ended.Do(func() {
+		s.over.Store(true)
 		shut()
 		if s.onEnd != nil {
 			s.onEnd()

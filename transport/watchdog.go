@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"slices"
 	"sync"
 	"time"
 )
@@ -96,7 +97,7 @@ func (e *Endpoint) setHealth(l *link, h health) {
 		h = mute
 		e.spawn(func() { _ = l.conn.CloseWithError(closeSilent, "no answer") })
 	}
-	if h == l.health {
+	if h == l.health || !slices.Contains(p.links, l) {
 		return
 	}
 	if l.health == answeringWell {
@@ -105,6 +106,10 @@ func (e *Endpoint) setHealth(l *link, h health) {
 	}
 	l.health = h
 	e.review(p)
+	// By now the search has tried the other paths too, and gossip may take much longer to say the same.
+	if h == mute && !p.connected && e.keeps(p) {
+		p.gone = l.boot
+	}
 }
 
 // pingAll tests every link to p: one on which this end only listens would not notice a failure by itself.
