@@ -85,20 +85,20 @@ func playDaemon(args []string) error {
 func playCaller([]string) error {
 	// Every call has arguments that would do no harm if it were allowed.
 	var outcomes string
-	show := func(name string, trap, a, b, c uintptr) {
-		_, _, errno := unix.Syscall(trap, a, b, c)
+	show := func(name string, trap, a, b uintptr) {
+		_, _, errno := unix.Syscall(trap, a, b, 0)
 		outcomes += name + "=" + unix.ErrnoName(errno) + " "
 	}
-	show("unshare", unix.SYS_UNSHARE, unix.CLONE_NEWUSER, 0, 0)
-	show("clone", unix.SYS_CLONE, unix.CLONE_NEWUSER|unix.CLONE_FS, 0, 0)
-	show("clone3", unix.SYS_CLONE3, 0, 0, 0)
-	show("setns", unix.SYS_SETNS, ^uintptr(0), 0, 0)
-	show("keyctl", unix.SYS_KEYCTL, 1000, 0, 0)
-	show("io_uring", unix.SYS_IO_URING_SETUP, 0, 0, 0)
-	show("TIOCSTI", unix.SYS_IOCTL, 0, unix.TIOCSTI, 0)
-	show("TIOCGWINSZ", unix.SYS_IOCTL, 0, unix.TIOCGWINSZ, 0)
-	show("vsock", unix.SYS_SOCKET, unix.AF_VSOCK, 0, 0)
-	show("init", unix.SYS_PTRACE, unix.PTRACE_SEIZE, 1, 0)
+	show("unshare", unix.SYS_UNSHARE, unix.CLONE_NEWUSER, 0)
+	show("clone", unix.SYS_CLONE, unix.CLONE_NEWUSER|unix.CLONE_FS, 0)
+	show("clone3", unix.SYS_CLONE3, 0, 0)
+	show("setns", unix.SYS_SETNS, ^uintptr(0), 0)
+	show("keyctl", unix.SYS_KEYCTL, 1000, 0)
+	show("io_uring", unix.SYS_IO_URING_SETUP, 0, 0)
+	show("TIOCSTI", unix.SYS_IOCTL, 0, unix.TIOCSTI)
+	show("TIOCGWINSZ", unix.SYS_IOCTL, 0, unix.TIOCGWINSZ)
+	show("vsock", unix.SYS_SOCKET, unix.AF_VSOCK, 0)
+	show("init", unix.SYS_PTRACE, unix.PTRACE_SEIZE, 1)
 	_, err := fmt.Print(outcomes)
 	return err
 }
