@@ -3,6 +3,7 @@ package transport
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"math/rand/v2"
@@ -21,6 +22,20 @@ import (
 func TestIDIsAFileName(t *testing.T) {
 	if id := idOf("a"); !regexp.MustCompile(`^[a-z2-7]{32}$`).MatchString(string(id)) || id == idOf("b") {
 		t.Errorf("ID %q", id)
+	}
+}
+
+func TestHandshakeIgnoresClocks(t *testing.T) {
+	cert, err := certify(keyOf("a"), configOf("a").Admission)
+	must(t, err)
+	for _, year := range []int{1900, 1970, 12000} {
+		client, server := clientTLS(cert, memberProtocol, publicOf("mesh"), idOf("a")), serverTLS(cert, publicOf("mesh"))
+		client.Time = func() time.Time { return time.Date(year, 1, 1, 0, 0, 0, 0, time.UTC) }
+		server.Time = client.Time
+		near, far := net.Pipe()
+		accepted := make(chan error, 1)
+		go func() { accepted <- tls.Server(far, server).HandshakeContext(t.Context()) }()
+		must(t, errors.Join(tls.Client(near, client).HandshakeContext(bounded(t)), receive(t, accepted)))
 	}
 }
 

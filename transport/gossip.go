@@ -17,8 +17,7 @@ const (
 	// maxOpinions bounds the names that gossip can make this node remember.
 	maxOpinions = 8192
 
-	quickestProbe = 500 * time.Millisecond
-	smallMesh     = 12 // nodes
+	smallMesh = 12 // nodes
 
 	rejoinInterval = 2 * time.Second
 	// mergeInterval is how often state is compared with a peer even though nothing seems amiss.
@@ -72,24 +71,27 @@ func (e *Endpoint) SetMeta(meta []byte) {
 	}
 }
 
-// probeInterval suits gossip's pace to the slowest link and the size of the mesh. It moves in doublings and leaves
-// the present interval alone while that is near enough.
-func probeInterval(present, slowest time.Duration, members int) time.Duration {
-	need := 6 * slowest // an indirect probe through an anchor takes several round trips
-	if members > smallMesh {
-		need = max(need, 2*quickestProbe)
-	}
-	interval := quickestProbe
-	for interval < need && interval < 16*time.Second {
-		interval *= 2
-	}
-	if interval < present && need > present/3 {
-		return present
-	}
-	return interval
+// pace sets memberlist's timers.
+type pace struct {
+	probe time.Duration
+	large bool // news needs many rounds to reach everybody
 }
 
-func (g *gossip) pace(present time.Duration) time.Duration {
+// suited returns the pace for the slowest link and the size of the mesh. It moves in doublings, and stays as it is
+// while that is near enough.
+func (present pace) suited(slowest time.Duration, members int) pace {
+	need := 6 * slowest // an indirect probe through an anchor takes several round trips
+	next := pace{probe: time.Second, large: members > smallMesh}
+	for next.probe < need && next.probe < 16*time.Second {
+		next.probe *= 2
+	}
+	if next.probe < present.probe && need > present.probe/3 {
+		next.probe = present.probe
+	}
+	return next
+}
+
+func (g *gossip) pace(present pace) pace {
 	g.e.mu.Lock()
 	defer g.e.mu.Unlock()
 	var slowest time.Duration
@@ -98,13 +100,13 @@ func (g *gossip) pace(present time.Duration) time.Duration {
 			slowest = max(slowest, l.conn.ConnectionStats().MinRTT) // unlike the average, blind to load
 		}
 	}
-	return probeInterval(present, slowest, len(g.e.peers))
+	return present.suited(slowest, len(g.e.peers))
 }
 
 // run gossips until the endpoint closes. A memberlist's timers are fixed, so a new pace takes a new one.
 func (g *gossip) run() {
-	for interval := g.pace(0); g.e.ctx.Err() == nil; interval = g.pace(interval) {
-		if err := g.runAt(interval); err != nil {
+	for at := g.pace(pace{}); g.e.ctx.Err() == nil; at = g.pace(at) {
+		if err := g.runAt(at); err != nil {
 			g.e.log.Error("cannot start gossip", "err", err)
 			return
 		}
@@ -117,16 +119,16 @@ func (g *gossip) run() {
 	}
 }
 
-func (g *gossip) config(ctx context.Context, interval time.Duration) *memberlist.Config {
+func (g *gossip) config(ctx context.Context, at pace) *memberlist.Config {
 	c := memberlist.DefaultLANConfig()
 	c.Name, c.RequireNodeNames = string(g.e.id), true
 	c.Transport, c.Delegate, c.Events, c.Alive = gossipWire{g}, delegate{g, ctx}, delegate{g, ctx}, delegate{g, ctx}
 	c.Logger = slog.NewLogLogger(g.e.log.Handler(), slog.LevelDebug)
-	c.ProbeInterval, c.ProbeTimeout, c.GossipInterval = interval, interval/2, max(interval/4, quickestProbe/2)
-	// A suspect must have time to hear of it and to be heard. In a small, fast mesh that takes one round each way.
-	c.SuspicionMult, c.SuspicionMaxTimeoutMult = 4, 2
-	if interval == quickestProbe {
-		c.SuspicionMult = 2
+	c.ProbeInterval, c.ProbeTimeout = at.probe, at.probe/2
+	// A suspect must have time to hear of it and to be heard, or false deaths feed on each other.
+	c.GossipInterval, c.SuspicionMult, c.SuspicionMaxTimeoutMult = at.probe/2, 2, 2
+	if at.large {
+		c.GossipInterval, c.SuspicionMult = at.probe/4, 4
 	}
 	c.UDPBufferSize = 1100 // fits a datagram in the smallest packet, with the ID to forward it to
 	c.EnableCompression = false
@@ -136,10 +138,10 @@ func (g *gossip) config(ctx context.Context, interval time.Duration) *memberlist
 }
 
 // runAt keeps one memberlist joined and its metadata fresh, until the pace must change or the endpoint closes.
-func (g *gossip) runAt(interval time.Duration) error {
+func (g *gossip) runAt(at pace) error {
 	ctx, cancel := context.WithCancel(g.e.ctx)
 	defer cancel()
-	list, err := memberlist.Create(g.config(ctx, interval))
+	list, err := memberlist.Create(g.config(ctx, at))
 	if err != nil {
 		return err
 	}
@@ -156,7 +158,7 @@ func (g *gossip) runAt(interval time.Duration) error {
 	})
 	rejoin := time.NewTicker(rejoinInterval)
 	defer rejoin.Stop()
-	for age, always := time.Duration(0), false; g.pace(interval) == interval; {
+	for age, always := time.Duration(0), false; g.pace(at) == at; {
 		g.rejoin(list, always)
 		select {
 		case <-g.linked:

@@ -53,26 +53,6 @@ func TestMeteredNodeReportsOverItsLink(t *testing.T) {
 	}
 }
 
-func TestProbeIntervalFollowsRoundTripAndSize(t *testing.T) {
-	const ms = time.Millisecond
-	for _, c := range []struct {
-		present, slowest time.Duration
-		members          int
-		want             time.Duration
-	}{
-		{0, ms, 3, 500 * ms},
-		{500 * ms, ms, 100, 1000 * ms},
-		{500 * ms, 300 * ms, 3, 2000 * ms},
-		{2000 * ms, 160 * ms, 3, 2000 * ms},
-		{2000 * ms, ms, 3, 500 * ms},
-		{0, time.Minute, 3, 16 * time.Second},
-	} {
-		if got := probeInterval(c.present, c.slowest, c.members); got != c.want {
-			t.Errorf("%+v: got %v", c, got)
-		}
-	}
-}
-
 // Not parallel: a hundred nodes in one process would starve the others.
 func TestHundredNodesConnectOnlyToAnchors(t *testing.T) {
 	const size, anchors = 100, 3

@@ -134,7 +134,7 @@ func TestSilentTCPConnectionsAreBounded(t *testing.T) {
 	nodes := mustMesh(t, 1, "a", "b")
 	must(t, mirror(bounded(t), nodes[1], nodes[0].ID(), Control, 1))
 	var last net.Conn
-	for range maxHandshakes/2 + 1 {
+	for range maxHandshakes/2 + 8 {
 		conn, err := net.Dial("tcp", nodes[0].Addr())
 		must(t, err)
 		defer conn.Close()

@@ -191,7 +191,9 @@ func TestMeteredNodeIdlesUnderAMegabyteAnHour(t *testing.T) {
 	}
 	worker, metered := newProcess(t, "worker", lab.Host()), newProcess(t, "metered", lab.HostBehind(netlab.Cone))
 	metered.spec.Metered = true
-	startAll(append(roster, worker.worker(), metered.worker()), append(nodes, worker, metered)...)
+	// The anchors search all along for a member that is down.
+	roster = append(roster, worker.worker(), metered.worker(), Member{ID: idOf("absent")})
+	startAll(roster, append(nodes, worker, metered)...)
 	// Each connection probes for its packet size once, a step at each exchange; these calls get that over with.
 	for range 20 {
 		for _, p := range nodes {

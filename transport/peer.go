@@ -83,7 +83,8 @@ func (e *Endpoint) links() []*link {
 	return all
 }
 
-// neighbours returns the control links that are fit for use, anchors' first, otherwise in random order.
+// neighbours returns the control links that are fit for use, anchors' first, otherwise in random order. A metered
+// node is left alone unless it is an anchor.
 func (e *Endpoint) neighbours() []*link {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -91,7 +92,7 @@ func (e *Endpoint) neighbours() []*link {
 	for _, p := range e.peers {
 		if l := p.best(Control); l != nil && p.anchor {
 			anchors = slices.Insert(anchors, rand.IntN(len(anchors)+1), l)
-		} else if l != nil {
+		} else if l != nil && !p.metered {
 			others = slices.Insert(others, rand.IntN(len(others)+1), l)
 		}
 	}
