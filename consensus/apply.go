@@ -93,7 +93,7 @@ func (c *change) apply(cmd *Command) error {
 	case cmd.Refusal != nil:
 		c.refusal(cmd.Refusal)
 	}
-	return nil // an empty command only moves mesh time on
+	return nil
 }
 
 // here returns the position of the entry being applied.

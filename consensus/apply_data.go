@@ -41,9 +41,12 @@ func holdings(r *policy.Run) map[policy.NodeID]Holding {
 	}
 	held := map[policy.NodeID]Holding{}
 	for _, piece := range Pieces(r) {
+		if n := len(piece.Holders); n > 0 && n < policy.Copies {
+			held[Scarce] = Holding{Run: r.ID}
+		}
 		for _, node := range piece.Holders {
 			h := held[node]
-			h.Run, h.Single = r.ID, h.Single || len(piece.Holders) < policy.Copies
+			h.Run, h.Files = r.ID, h.Files || piece.Attempt > 0
 			if piece.Attempt == 0 {
 				h.Project, h.Commit = r.Project.ID, r.Spec.Workspace.Source.Commit
 			}

@@ -53,11 +53,22 @@ func labelText(labels map[string]string) string {
 	return strings.Join(pairs, ",")
 }
 
-// CheckInvite refuses an invite that would let no new node in at the given mesh time.
-func (s *State) CheckInvite(fingerprint string, now time.Time) error {
+// CheckJoin refuses what applying cmd at the given mesh time would refuse for its invite.
+func (s *State) CheckJoin(cmd *Join, now time.Time) error {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.invites[fingerprint].check(now)
+	return s.checkJoin(cmd, now)
+}
+
+func (s *State) checkJoin(cmd *Join, now time.Time) error {
+	inv := s.invites[cmd.Fingerprint]
+	if s.removed[cmd.Node] != nil {
+		return policy.Refuse(policy.Forbidden, "this node was removed from the mesh").Hint("join with an empty data folder")
+	}
+	if n := s.nodes[cmd.Node]; n != nil && inv != nil && slices.Contains(inv.UsedBy, n.Name) {
+		return nil // a repeat
+	}
+	return inv.check(now)
 }
 
 func (inv *Invite) check(now time.Time) error {
@@ -76,29 +87,23 @@ func (inv *Invite) check(now time.Time) error {
 	return nil
 }
 
-// Inviting reports whether some invite could still be used at the given mesh time.
-func (s *State) Inviting(now time.Time) bool {
+// InvitesEnd returns the mesh time at which the last unused invite expires.
+func (s *State) InvitesEnd() (end time.Time) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	for _, inv := range s.invites {
-		if len(inv.UsedBy) < inv.Uses && now.Before(inv.Expires) {
-			return true
+		if len(inv.UsedBy) < inv.Uses && inv.Expires.After(end) {
+			end = inv.Expires
 		}
 	}
-	return false
+	return end
 }
 
 func (c *change) join(cmd *Join) error {
-	if c.nodes[cmd.Node] != nil {
-		return nil
-	}
-	if c.removed[cmd.Node] != nil {
-		return policy.Refuse(policy.Forbidden, "this node was removed from the mesh").Hint("join with an empty data folder")
-	}
-	inv := c.invites[cmd.Fingerprint]
-	if err := inv.check(c.meta.Time); err != nil {
+	if err := c.checkJoin(cmd, c.meta.Time); err != nil || c.nodes[cmd.Node] != nil {
 		return err
 	}
+	inv := c.invites[cmd.Fingerprint]
 	name := cmd.Name
 	for n := 2; c.nameTaken(name); n++ {
 		if !cmd.Rename {

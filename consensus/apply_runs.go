@@ -46,7 +46,7 @@ func (c *change) putRun(old, r *policy.Run) {
 	if c.live[r.ID] != nil {
 		delete(c.live, r.ID)
 		c.drop(bucketLive, r.ID)
-		c.put(bucketEnded, seqKey(r.AuditSeq), &ending{r.ID, r.Caller.Key(), r.Ended})
+		c.put(bucketEnded, seqKey(r.AuditSeq), &ending{r.ID, r.Caller.Key(), r.State, r.Ended})
 		c.meta.Finished++
 	}
 }

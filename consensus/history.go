@@ -10,18 +10,19 @@ import (
 
 // ending indexes a final run by when it ended, with enough to filter on without reading it.
 type ending struct {
-	Run    string    `json:"run"`
-	Caller string    `json:"caller"`
-	Time   time.Time `json:"time"`
+	Run    string          `json:"run"`
+	Caller string          `json:"caller"`
+	State  policy.RunState `json:"state"`
+	Time   time.Time       `json:"time"`
 }
 
 // Finished returns up to limit final runs, the latest to end first. Unless caller is empty, they
-// are those of that policy.Caller.Key.
-func (s *State) Finished(caller string, limit int) ([]*policy.Run, error) {
+// are those of that policy.Caller.Key, and likewise for state.
+func (s *State) Finished(caller string, state policy.RunState, limit int) ([]*policy.Run, error) {
 	var runs []*policy.Run
 	groups := orders{}
 	err := scan(&s.store, span{bucket: bucketEnded, backward: true, page: 128}, func(_ string, e *ending) (bool, error) {
-		if caller != "" && e.Caller != caller {
+		if caller != "" && e.Caller != caller || state != "" && e.State != state {
 			return true, nil
 		}
 		r, err := s.run(e.Run, groups)
@@ -110,12 +111,15 @@ func (s *State) Expired(now time.Time, limit int) (*Expire, error) {
 // Holding says that a node has some of a run's data.
 type Holding struct {
 	Run string `json:"run"`
-	// Project and Commit name the run's input, if it has one.
+	// Files is true if the node holds more of it than its input.
+	Files bool `json:"files,omitempty"`
+	// Project and Commit name the input, if the node holds that.
 	Project string `json:"project,omitempty"`
 	Commit  string `json:"commit,omitempty"`
-	// Single is true if some piece that the node holds has no second copy.
-	Single bool `json:"single,omitempty"`
 }
+
+// Scarce stands in for a node in Holdings, to list the runs with a piece that has too few copies.
+const Scarce policy.NodeID = "-"
 
 // Holdings visits what a node holds, for the runs after the given ID, until visit returns false.
 func (s *State) Holdings(node policy.NodeID, after string, visit func(*Holding) (bool, error)) error {

@@ -36,6 +36,8 @@ type Config struct {
 	Self policy.NodeID
 	// Streams connects the replicas. Its addresses are node IDs.
 	Streams raft.StreamLayer
+	// Check, if set, sees the state before Raft starts, and can refuse it.
+	Check func(*State) error
 	// Timeout is how long a leader may be silent before it is replaced.
 	Timeout time.Duration
 	Log     *slog.Logger
@@ -46,6 +48,7 @@ type Replica struct {
 	State *State
 
 	raft    *raft.Raft
+	streams *raft.NetworkTransport
 	log     *logStore
 	failed  chan error
 	closing chan struct{}
@@ -57,11 +60,14 @@ type Replica struct {
 func Open(cfg Config) (*Replica, error) {
 	r := &Replica{failed: make(chan error, 1), closing: make(chan struct{})}
 	snaps, err := r.openFiles(cfg.Dir)
+	if err == nil && cfg.Check != nil {
+		err = cfg.Check(r.State)
+	}
 	if err == nil {
 		err = r.startRaft(cfg, snaps)
 	}
 	if err != nil {
-		r.closeFiles()
+		_ = r.closeFiles() // they may be what is damaged
 		return nil, err
 	}
 	r.flusher.Go(func() { r.flushBehind(cfg.Log) })
@@ -122,11 +128,11 @@ func (r *Replica) startRaft(cfg Config, snaps snapshots) error {
 	if err != nil {
 		return err
 	}
-	streams := raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+	r.streams = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: cfg.Streams, Logger: logger, MaxPool: 3, Timeout: 25 * cfg.Timeout, MsgpackUseNewTimeFormat: true,
 	})
-	if r.raft, err = raft.NewRaft(c, &fsm{state: r.State, fail: r.fail}, cache, r.log, snaps, streams); err != nil {
-		return errors.Join(err, streams.Close())
+	if r.raft, err = raft.NewRaft(c, &fsm{state: r.State, fail: r.fail}, cache, r.log, snaps, r.streams); err != nil {
+		return errors.Join(err, r.streams.Close())
 	}
 	if len(r.raft.GetConfiguration().Configuration().Servers) > 2 {
 		return nil
@@ -179,7 +185,7 @@ func (r *Replica) flushBehind(log *slog.Logger) {
 func (r *Replica) Close() error {
 	done := r.raft.Shutdown()
 	close(r.closing)
-	err := done.Error()
+	err := errors.Join(r.streams.Close(), done.Error()) // in this order, or a call to a dead node holds Raft up
 	r.flusher.Wait()
 	return errors.Join(err, r.closeFiles())
 }

@@ -123,8 +123,9 @@ type Position struct {
 	// Time is the mesh time of that entry.
 	Time  time.Time
 	Audit policy.AuditHead
-	// Live and Finished count runs.
-	Live, Finished int
+	// Submitted counts every run there has been, and Finished the final ones that are still kept.
+	Submitted uint64
+	Finished  int
 }
 
 // Position returns how far the state has come, and a channel that is closed when it moves on.
@@ -132,7 +133,7 @@ func (s *State) Position() (Position, <-chan struct{}) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	m := &s.meta
-	return Position{policy.Claim{Epoch: m.Epoch, Index: m.Applied}, m.Time, m.Audit, len(s.live), m.Finished}, s.applied
+	return Position{policy.Claim{Epoch: m.Epoch, Index: m.Applied}, m.Time, m.Audit, m.Submitted, m.Finished}, s.applied
 }
 
 // Elapsed returns the mesh time of the last entry plus what has passed here since it was applied.
@@ -179,14 +180,39 @@ func (s *State) Project(name string) (*policy.Project, error) {
 	return get[policy.Project](&s.store, bucketProjects, name)
 }
 
+// Count returns how many runs are in a state that is not final.
+func (s *State) Count(state policy.RunState) (n int) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for _, r := range s.live {
+		if r.State == state {
+			n++
+		}
+	}
+	return n
+}
+
+// LiveRun returns the run with this ID unless it is final, or nil.
+func (s *State) LiveRun(id string) *policy.Run {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.live[id]
+}
+
+// Order returns the order of the run or the group with this ID, or nil.
+func (s *State) Order(id string) (*policy.Order, error) {
+	if r, err := s.Run(id); r != nil || err != nil {
+		return cmp.Or(r, &policy.Run{}).Order, err
+	}
+	g, err := s.Group(id)
+	return cmp.Or(g, &Group{}).Order, err
+}
+
 // Run returns the run with exactly this ID, or nil.
 func (s *State) Run(id string) (*policy.Run, error) { return s.run(id, orders{}) }
 
 func (s *State) run(id string, groups orders) (*policy.Run, error) {
-	s.mu.RLock()
-	r := s.live[id]
-	s.mu.RUnlock()
-	if r != nil {
+	if r := s.LiveRun(id); r != nil {
 		return r, nil
 	}
 	r, err := get[policy.Run](&s.store, bucketRuns, id)

@@ -18,7 +18,7 @@ type Caller struct {
 // Vouched returns the caller as far as node n can vouch for it: as one of its own users.
 func (c Caller) Vouched(n *Node) Caller {
 	c.User, c.Node, c.NodeName = Note(c.User), n.ID, n.Name
-	c.Admin = c.Operator && n.Promoted
+	c.Admin = c.Operator && n.Trusted()
 	return c
 }
 

@@ -14,6 +14,7 @@ const (
 	Forbidden   Code = "forbidden"   // the caller may not do this
 	NotFound    Code = "not_found"   // what it names does not exist
 	Conflict    Code = "conflict"    // the present state does not allow it
+	Occupied    Code = "occupied"    // the node still has work or data, which a drain would move
 	TooLarge    Code = "too_large"   // it is past a stated limit
 	Unplaceable Code = "unplaceable" // no executor can take the run
 	Unavailable Code = "unavailable" // a quorum or a node that it needs is away

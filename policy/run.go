@@ -3,6 +3,7 @@ package policy
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -183,6 +184,16 @@ const (
 	FileCheckpoint = "checkpoint" // followed by a dash and a number
 )
 
+// IsFileName reports whether name is one that an attempt's file can have.
+func IsFileName(name string) bool {
+	return name == FileLog || name == FileBundle || name == FileOutputs || IsID(name) && strings.HasPrefix(name, FileCheckpoint+"-")
+}
+
+// Valid reports whether the description is well formed.
+func (f File) Valid() bool {
+	return IsFileName(f.Name) && f.Size >= 0 && len(f.SHA256) == 64 && IsObjectID(f.SHA256)
+}
+
 // Checkpoint is a copy of a running attempt's changed files.
 type Checkpoint struct {
 	Attempt int      `json:"attempt"`
@@ -217,10 +228,11 @@ func (o *Outcome) File(name string) (File, bool) {
 // Check vets an outcome from a node that may be lying, and tames its free text.
 func (o *Outcome) Check() error {
 	o.Reason, o.Refused = Note(o.Reason), Note(o.Refused)
-	names := []string{FileLog, FileBundle, FileOutputs}
-	strange := func(f File) bool { return !slices.Contains(names, f.Name) || f.Size < 0 || len(f.SHA256) != 64 }
+	const mostFiles = 3
+	strange := func(f File) bool { return !f.Valid() }
 	if !slices.Contains([]RunState{Exited, Failed, Killed, Lost}, o.State) ||
-		o.ExitCode < 0 || o.ExitCode > 255 || len(o.Files) > len(names) || slices.ContainsFunc(o.Files, strange) {
+		o.ExitCode < 0 || o.ExitCode > 255 || len(o.Files) > mostFiles || slices.ContainsFunc(o.Files, strange) ||
+		o.Changes != nil && o.Changes.Validate() != nil {
 		return Refuse(Invalid, "the outcome is malformed")
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"path"
 	"strings"
 	"unicode"
 
@@ -90,14 +91,13 @@ func CheckGlobs(globs []string) error {
 }
 
 // MatchGlobs reports whether a pattern matches the slash-separated path or a folder above it.
-func MatchGlobs(globs []string, path string) bool {
+func MatchGlobs(globs []string, name string) bool {
 	for _, glob := range globs {
-		glob = strings.TrimSuffix(strings.TrimPrefix(glob, "./"), "/")
-		if glob == "." || glob == "" {
+		if glob = path.Clean(glob); glob == "." {
 			return true
 		}
-		for end := len(path); end > 0; end = strings.LastIndexByte(path[:end], '/') {
-			if ok, _ := doublestar.Match(glob, path[:end]); ok {
+		for end := len(name); end > 0; end = strings.LastIndexByte(name[:end], '/') {
+			if ok, _ := doublestar.Match(glob, name[:end]); ok {
 				return true
 			}
 		}

@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/bmatcuk/doublestar/v4"
 )
 
 // Spec is what a run asks for. It is stored and audited, so it has no place for a secret.
@@ -217,11 +215,11 @@ func (s Spec) checkResult() error {
 		return Refuse(TooLarge, "%d output patterns are more than the limit of %d", len(s.Outputs), MaxOutputs)
 	}
 	for _, glob := range s.Outputs {
-		if Note(glob) != glob || !filepath.IsLocal(glob) || !doublestar.ValidatePattern(glob) {
-			return Refuse(Invalid, "the output pattern %q is not a glob inside the run's folder, such as 'out/**/*.png'", glob)
+		if !filepath.IsLocal(glob) {
+			return Refuse(Invalid, "the output pattern %.80q is not inside the run's folder, as 'out/**/*.png' is", glob)
 		}
 	}
-	return nil
+	return invalid(CheckGlobs(s.Outputs))
 }
 
 func (s Spec) checkOnLost() error {

@@ -50,17 +50,6 @@ func (p *plan) write(ctx context.Context, w io.Writer) error {
 	return err
 }
 
-// watchedWriter keeps the error of a write, which git sees only as a broken pipe.
-type watchedWriter struct {
-	w   io.Writer
-	err error
-}
-
-func (w *watchedWriter) Write(p []byte) (n int, err error) {
-	n, w.err = w.w.Write(p)
-	return n, w.err
-}
-
 // small returns the planned objects as a pack without deltas, or ErrTooLarge.
 func (p *plan) small() ([]byte, error) {
 	if len(p.objects) > 64 {

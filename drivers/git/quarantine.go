@@ -57,7 +57,8 @@ func (q *Quarantine) AddPack(ctx context.Context, r io.Reader, limit int64, fsck
 	if fsck {
 		args = append(args, "--strict")
 	}
-	err := q.Git.Run(ctx, r, nil, args...)
+	// A few bytes of delta can ask for any amount of memory.
+	err := q.Git.With("GIT_ALLOC_LIMIT=1g").Run(ctx, r, nil, args...)
 	var failed *Error
 	if errors.As(err, &failed) && strings.Contains(failed.Stderr, "exceeds maximum allowed size") {
 		return fmt.Errorf("the pack %w", ErrTooLarge)

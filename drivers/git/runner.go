@@ -4,6 +4,7 @@ package git
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -52,11 +53,50 @@ func (e *Error) Error() string {
 	return fmt.Sprintf("git %s: %s", e.Command, e.Stderr)
 }
 
-// Run runs git to its end. stdin and stdout may be nil.
+// Run runs git to its end. stdin and stdout may be nil. If ctx ends while a
+// read of stdin is blocked, Run returns and that read is left to the caller to end.
 func (r Runner) Run(ctx context.Context, stdin io.Reader, stdout io.Writer, args ...string) error {
 	cmd, explain := r.command(ctx, args)
-	cmd.Stdin, cmd.Stdout = stdin, stdout
-	return explain(cmd.Run())
+	cmd.Stdout = stdout
+	if _, isFile := stdin.(*os.File); isFile || stdin == nil {
+		cmd.Stdin = stdin
+		return explain(cmd.Run())
+	}
+	pipe, err := cmd.StdinPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
+		return explain(err)
+	}
+	fed := make(chan error, 1)
+	go func() {
+		defer pipe.Close()
+		to := watchedWriter{w: pipe}
+		if _, err := io.Copy(&to, stdin); to.err == nil {
+			fed <- err
+		} else {
+			fed <- nil // git has stopped reading, and says why itself
+		}
+	}()
+	err = explain(cmd.Wait())
+	select {
+	case unread := <-fed:
+		return cmp.Or(unread, err)
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// watchedWriter keeps the error of a write, to tell it from that of the other end.
+type watchedWriter struct {
+	w   io.Writer
+	err error
+}
+
+func (w *watchedWriter) Write(p []byte) (n int, err error) {
+	n, w.err = w.w.Write(p)
+	return n, w.err
 }
 
 // Output runs git and returns what it printed.

@@ -91,7 +91,7 @@ func openAt(ctx context.Context, top string) (*Repo, error) {
 	}
 	lines := strings.Split(strings.TrimSuffix(out, "\n"), "\n")
 	if len(lines) != 4 || (lines[1] != string(git.SHA1) && lines[1] != string(git.SHA256)) {
-		return nil, fmt.Errorf("git rev-parse answered %q; cloopd needs git 2.29 or later", out)
+		return nil, fmt.Errorf("git rev-parse answered %q; cloopd needs git 2.32 or later", out)
 	}
 	if lines[0] != "true" {
 		return nil, ErrNotCheckout

@@ -171,6 +171,14 @@ func (c *collection) finalFiles(ctx context.Context) ([]git.Entry, error) {
 	if err != nil {
 		return nil, err
 	}
+	// A file that the workload took out of its commits and now ignores stays out, though it is on disk.
+	var untracked []git.Entry
+	for name, e := range c.committed {
+		if e.Mode == 0 && c.tracked(name) && ignore.ignored(name, false) {
+			untracked = append(untracked, e)
+		}
+	}
+	edits = append(git.Edit(edits, untracked), untracked...)
 	if err := policy.VetCounts(0, len(edits)); err != nil {
 		return nil, err
 	}

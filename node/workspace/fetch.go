@@ -79,12 +79,23 @@ func (s *Store) pin(ctx context.Context, address string) (remote, error) {
 	if _, err := netip.ParseAddr(u.Hostname()); err == nil {
 		return r, nil
 	}
+	if u.Scheme == "http" && !canPin(ctx) {
+		return remote{}, errors.New("this node's git is older than 2.37 and cannot be held to a checked address; use an https:// URL")
+	}
 	if u.Scheme == "git" {
 		u.Host = literals[0] + ":" + port
 		r.url = u.String()
 	}
 	r.config = append(r.config, "http.curloptResolve="+u.Hostname()+":"+port+":"+strings.Join(literals, ","))
 	return r, nil
+}
+
+// canPin reports whether git knows http.curloptResolve. Over https an older one is held by the host's certificate.
+func canPin(ctx context.Context) bool {
+	var major, minor int
+	version, _ := git.Runner{}.Output(ctx, nil, "version")
+	_, err := fmt.Sscanf(version, "git version %d.%d", &major, &minor)
+	return err == nil && (major > 2 || minor >= 37)
 }
 
 func isPublic(addr netip.Addr) bool {

@@ -4,16 +4,12 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/cloopd/cloopd/drivers/git"
 )
@@ -25,19 +21,18 @@ const (
 	warmLife = 14 * 24 * time.Hour
 	// maxCache is the size past which a package cache is emptied.
 	maxCache = 20 << 30
-	// maxPacks is the number of packs past which a project's are joined, since each slows every read.
-	maxPacks = 24
 )
 
 // Sweep releases the trees of attempts that are not live, and deletes what
-// crashes left behind. An attempt that is being prepared must count as live.
+// crashes left behind. It spares trees prepared within the last minute, which
+// may be newer than the caller's list.
 func (s *Store) Sweep(liveAttempts map[string]bool) error {
 	s.mu.Lock()
 	trees := maps.Clone(s.live)
 	s.mu.Unlock()
 	var errs []error
 	for attempt, t := range trees {
-		if !liveAttempts[attempt] {
+		if !liveAttempts[attempt] && time.Since(t.born) > time.Minute {
 			errs = append(errs, t.Release())
 		}
 	}
@@ -67,8 +62,10 @@ type GCOptions struct {
 
 // GC deletes the snapshots that keep does not want, and caches that are too old
 // or too large. It never deletes a kept workspace or what a live attempt uses,
-// and passes over a project that is in the middle of a call.
+// and passes over a project that stays in the middle of a call.
 func (s *Store) GC(ctx context.Context, keep func(project, commit string) bool, opts GCOptions) (freed int64, err error) {
+	s.collecting.Lock()
+	defer s.collecting.Unlock()
 	entries, err := os.ReadDir(filepath.Join(s.dir, "projects"))
 	errs := []error{err}
 	for _, entry := range entries {
@@ -119,11 +116,28 @@ func (s *Store) gcProject(ctx context.Context, id string, keep func(project, com
 	if g.trash, err = s.hold("tmp"); err != nil {
 		return 0, err
 	}
-	if g.objects.TryLock() {
+	if g.shut(ctx) {
 		err = g.run(ctx, dropCache)
 		g.objects.Unlock()
 	}
-	return max(sizeOf(g.trash)-g.written, 0), errors.Join(err, s.drop(g.trash))
+	freed = max(sizeOf(g.trash)-g.written, 0)
+	return freed, errors.Join(err, s.drop(g.trash), g.joinPacks(ctx, git.SHA1), g.joinPacks(ctx, git.SHA256))
+}
+
+// shut tries for a second to get the project to itself. A plain Lock would
+// hold up every new run for as long as the slowest transfer takes.
+func (g *sweeping) shut(ctx context.Context) bool {
+	for range 200 {
+		if g.objects.TryLock() {
+			return true
+		}
+		select {
+		case <-time.After(5 * time.Millisecond):
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return false
 }
 
 func (g *sweeping) run(ctx context.Context, dropCache bool) error {
@@ -194,80 +208,6 @@ func (g *sweeping) throwAway(name string) error {
 		return nil
 	}
 	return err
-}
-
-// compact replaces a repository's packs by one that holds only the kept snapshots, when that is worth its cost.
-func (g *sweeping) compact(ctx context.Context, f git.Format, kept []git.ID, dropped bool) error {
-	if len(kept) == 0 {
-		return g.throwAway(g.repo(f))
-	}
-	leftovers, err := os.ReadDir(g.repo(f))
-	for _, entry := range leftovers {
-		if strings.HasPrefix(entry.Name(), "tmp_") {
-			err = errors.Join(err, g.throwAway(filepath.Join(g.repo(f), entry.Name())))
-		}
-	}
-	dir := filepath.Join(g.objectDir(f), "pack")
-	old, unread := os.ReadDir(dir)
-	if err = errors.Join(err, unread); err != nil {
-		return err
-	}
-	var total, largest int64
-	for _, entry := range old {
-		size := sizeOf(filepath.Join(dir, entry.Name()))
-		total, largest = total+size, max(largest, size)
-	}
-	// The note outlasts this GC, so that a later one still knows that there is something to gain.
-	note := filepath.Join(g.repo(f), "unused-objects")
-	if dropped {
-		if err := os.WriteFile(note, nil, 0o600); err != nil {
-			return err
-		}
-	}
-	_, unnoted := os.Stat(note)
-	if packs := len(old) / 2; packs <= maxPacks && (unnoted != nil || (!g.opts.Tight && total < 2*largest)) {
-		return nil
-	}
-	fresh, err := g.repack(ctx, f, kept)
-	if err != nil {
-		return err
-	}
-	for _, entry := range old {
-		if !fresh[entry.Name()] {
-			err = errors.Join(err, g.throwAway(filepath.Join(dir, entry.Name())))
-		}
-	}
-	return errors.Join(err, g.throwAway(note))
-}
-
-// repack adds a pack with all that the snapshots need, and returns the names of its files.
-func (g *sweeping) repack(ctx context.Context, f git.Format, snapshots []git.ID) (map[string]bool, error) {
-	q, err := g.quarantine(ctx, f)
-	if err != nil {
-		return nil, err
-	}
-	defer q.Discard()
-	if err := pipe(func(w io.Writer) error { return q.PackSnapshots(ctx, snapshots, w) }, func(r io.Reader) error { return q.AddPack(ctx, r, 0, false) }); err != nil {
-		return nil, err
-	}
-	files, err := os.ReadDir(filepath.Join(q.Dir, "pack"))
-	if err != nil {
-		return nil, err
-	}
-	names := map[string]bool{}
-	for _, file := range files {
-		names[file.Name()] = true
-	}
-	g.written += sizeOf(q.Dir)
-	return names, q.Import()
-}
-
-// pipe runs write and read side by side, joined by a pipe.
-func pipe(write func(io.Writer) error, read func(io.Reader) error) error {
-	r, w := io.Pipe()
-	var writer errgroup.Group
-	writer.Go(func() error { return w.CloseWithError(write(w)) })
-	return errors.Join(read(r), r.Close(), writer.Wait())
 }
 
 // sizeOf returns the bytes in the files at or under name, as far as they can be read.

@@ -44,6 +44,9 @@ type Store struct {
 	dir  string
 	opts Options
 
+	// collecting lets one GC run at a time.
+	collecting sync.Mutex
+
 	mu       sync.Mutex
 	projects map[string]*project
 	// live holds the prepared attempts by key, those from before a restart too.

@@ -37,6 +37,8 @@ type Tree struct {
 
 	store   *Store
 	attempt string
+	// born is when Prepare ended. It is zero for a tree from before a restart.
+	born time.Time
 	record
 
 	// mu serialises the methods and guards the rest.
@@ -129,7 +131,7 @@ func (s *Store) Prepare(ctx context.Context, req Request) (*Tree, error) {
 	if !filepath.IsLocal(req.Attempt) || filepath.Base(req.Attempt) != req.Attempt || req.Attempt == "." {
 		return nil, fmt.Errorf("%.80q is not an attempt's key", req.Attempt)
 	}
-	if ws.Subdir != "" && ws.Subdir != "." {
+	if ws.Subdir = filepath.Clean(ws.Subdir); ws.Subdir != "." {
 		if fault := policy.PathFault(ws.Subdir); fault != "" {
 			return nil, fmt.Errorf("the subfolder %q %s", ws.Subdir, fault)
 		}
@@ -144,7 +146,7 @@ func (s *Store) Prepare(ctx context.Context, req Request) (*Tree, error) {
 		return nil, err
 	}
 	defer done()
-	t := &Tree{store: s, attempt: req.Attempt, record: record{Project: p.id, Kind: ws.Kind, Subdir: filepath.Clean(ws.Subdir), Prepared: time.Now().Unix()}}
+	t := &Tree{store: s, attempt: req.Attempt, record: record{Project: p.id, Kind: ws.Kind, Subdir: ws.Subdir, Prepared: time.Now().Unix()}}
 	if err := t.prepare(ctx, p, req); err != nil {
 		if t.Slot != "" {
 			s.discard(t.slot())
@@ -153,7 +155,7 @@ func (s *Store) Prepare(ctx context.Context, req Request) (*Tree, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.live[t.attempt] = t
+	s.live[t.attempt], t.born = t, time.Now()
 	return t, nil
 }
 
@@ -292,8 +294,9 @@ func (t *Tree) Release() error {
 	s.mu.Lock()
 	delete(s.live, t.attempt)
 	s.mu.Unlock()
-	// A tree that cannot be reset is only a lost chance of reuse.
-	if t.Slot == "" || (t.Snapshot != "" && t.recycle(p) == nil) {
+	// A tree that cannot be reset is only a lost chance of reuse. One from
+	// before a restart is not tried: a power cut may have cost it data unseen.
+	if t.Slot == "" || (t.Snapshot != "" && !t.born.IsZero() && t.recycle(p) == nil) {
 		return nil
 	}
 	return s.drop(t.slot())

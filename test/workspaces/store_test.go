@@ -165,6 +165,25 @@ func TestGC(t *testing.T) {
 	equal(t, "a run afterwards", contents(t, w.start().Dir) == contents(t, w.dir), true)
 }
 
+func TestGCJoinsPacksAndKeepsTheProjectWarm(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, basic)
+	live := w.start()
+	var last *checkout.Snapshot
+	for range 18 {
+		w.sh(`echo x >>a`)
+		last = w.snapshot(checkout.SnapshotOptions{})
+		transfer(t, w.store, last.Source, last.Pack)
+	}
+	_, err := w.store.GC(t.Context(), keepNone, workspace.GCOptions{})
+	check(t, err)
+	haves, err := w.store.Haves(project)
+	check(t, err)
+	equal(t, "snapshots", strings.Join(haves, " "), last.Source.Commit+" "+live.snap.Source.Commit)
+	equal(t, "readable packs", live.box(`git fsck --no-dangling; find `+live.ReadOnly[0]+` -name '*.pack' -perm -044 | wc -l | xargs`), "1")
+	equal(t, "files", contents(t, w.start().Dir), contents(t, w.dir))
+}
+
 func TestOutputs(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, basic+`echo secret >.git/secret`)

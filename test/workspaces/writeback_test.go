@@ -30,6 +30,15 @@ func TestWorkloadCommitsAreKept(t *testing.T) {
 	}
 }
 
+func TestFileThatTheWorkloadStopsTrackingStaysOut(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, basic)
+	r := w.start()
+	r.box(`git rm -q --cached a; echo /a >>.gitignore; git commit -qam untrack`)
+	equal(t, "commits", r.land().Changes.Commits, 1)
+	equal(t, "the branch", w.sh(`git diff --name-status HEAD cloop/r1`), "M\t.gitignore\nD\ta")
+}
+
 func TestBrokenHistoryComesBackAsFiles(t *testing.T) {
 	for name, script := range map[string]string{
 		"amended": `git commit -qa --amend -m x`, "orphan": `git checkout -q --orphan o; git commit -qam x`, "removed": `rm -rf .git`,

@@ -1,0 +1,201 @@
+package datadir
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/cloopd/cloopd/policy"
+)
+
+// DefaultListen is where a node listens unless it is told otherwise.
+const DefaultListen = ":7433"
+
+const maxConfigBytes = 64 << 10
+
+// Config is a node's own choices. Each key is also a flag of up.
+type Config struct {
+	Name      string            `yaml:"name"`
+	Listen    string            `yaml:"listen"`
+	Advertise List              `yaml:"advertise"`
+	Label     map[string]string `yaml:"label"`
+	// Slots is nil for the number of CPUs.
+	Slots            *int `yaml:"slots"`
+	Expose           List `yaml:"expose"`
+	AllowHostProcess bool `yaml:"allow-host-process"`
+	AllowPrivateGit  bool `yaml:"allow-private-git"`
+	// Roaming is nil to let a battery decide.
+	Roaming *bool `yaml:"roaming"`
+	Metered bool  `yaml:"metered"`
+	// Group names the users who may run work through the socket.
+	Group string `yaml:"group"`
+}
+
+// List is a list of text that may be written as its one entry.
+type List []string
+
+// UnmarshalYAML implements yaml.Unmarshaler.
+func (l *List) UnmarshalYAML(node *yaml.Node) error {
+	if node.Kind == yaml.ScalarNode {
+		*l = List{node.Value}
+		return nil
+	}
+	return node.Decode((*[]string)(l))
+}
+
+// ConfigKeys returns the keys of the config file.
+func ConfigKeys() (keys []string) {
+	for field := range reflect.TypeFor[Config]().Fields() {
+		keys = append(keys, field.Tag.Get("yaml"))
+	}
+	return keys
+}
+
+// StoredConfig is the config file as it was read, with the comments that a rewrite must keep.
+type StoredConfig struct {
+	Config
+	doc     yaml.Node
+	changed bool
+}
+
+// ReadConfig reads the config file, and lays over it the given keys of flags.
+func (d *Dir) ReadConfig(flags *Config, given []string) (*StoredConfig, error) {
+	var data []byte
+	file, err := os.Open(d.Path(ConfigFile))
+	if err == nil {
+		data, err = io.ReadAll(io.LimitReader(file, maxConfigBytes+1))
+		file.Close()
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	state, err := parseConfig(data)
+	if err != nil {
+		return nil, policy.Refuse(policy.Invalid, "%s: %s", d.Path(ConfigFile), strings.Join(strings.Fields(strings.TrimPrefix(err.Error(), "yaml: ")), " "))
+	}
+	if err := state.overlay(flags, given); err != nil {
+		return nil, err
+	}
+	return state, state.check()
+}
+
+func parseConfig(data []byte) (*StoredConfig, error) {
+	if len(data) > maxConfigBytes {
+		return nil, fmt.Errorf("larger than the limit of %s", policy.Size(maxConfigBytes))
+	}
+	state := new(StoredConfig)
+	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	if err := decoder.Decode(&state.doc); err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	var second any
+	if err := decoder.Decode(&second); second != nil || err != nil && !errors.Is(err, io.EOF) {
+		return nil, errors.New("it holds more than one document")
+	}
+	if len(state.doc.Content) == 0 || state.doc.Content[0].Tag == "!!null" {
+		state.doc = yaml.Node{Kind: yaml.DocumentNode, HeadComment: string(bytes.TrimSpace(comments(data))), Content: []*yaml.Node{{Kind: yaml.MappingNode}}}
+	}
+	top := state.doc.Content[0]
+	if top.Kind != yaml.MappingNode {
+		return nil, fmt.Errorf("line %d: expected lines of key: value", top.Line)
+	}
+	for pair := range slices.Chunk(top.Content, 2) {
+		if !slices.Contains(ConfigKeys(), pair[0].Value) {
+			return nil, fmt.Errorf("line %d: there is no key %q; the keys are %s", pair[0].Line, pair[0].Value, strings.Join(ConfigKeys(), ", "))
+		}
+	}
+	return state, top.Decode(&state.Config)
+}
+
+// comments returns the comment lines of a file that has nothing else.
+func comments(data []byte) (kept []byte) {
+	for line := range bytes.Lines(data) {
+		if bytes.HasPrefix(bytes.TrimSpace(line), []byte("#")) {
+			kept = append(kept, line...)
+		}
+	}
+	return kept
+}
+
+func (s *StoredConfig) overlay(flags *Config, given []string) error {
+	var encoded yaml.Node
+	if err := encoded.Encode(flags); err != nil {
+		return err
+	}
+	top := s.doc.Content[0]
+	for pair := range slices.Chunk(encoded.Content, 2) {
+		if !slices.Contains(given, pair[0].Value) {
+			continue
+		}
+		at := 0
+		for at < len(top.Content) && top.Content[at].Value != pair[0].Value {
+			at += 2
+		}
+		if at == len(top.Content) {
+			top.Content = append(top.Content, pair...)
+		}
+		pair[1].LineComment = top.Content[at+1].LineComment
+		top.Content[at+1] = pair[1]
+	}
+	var merged Config
+	err := top.Decode(&merged)
+	s.Config, s.changed = merged, !reflect.DeepEqual(merged, s.Config)
+	return err
+}
+
+// SaveConfig keeps the flags that were given, so that a plain up starts the same node.
+func (d *Dir) SaveConfig(s *StoredConfig) error {
+	if !s.changed {
+		return nil
+	}
+	data, err := yaml.Marshal(&s.doc)
+	if err != nil {
+		return err
+	}
+	return d.write(ConfigFile, data, 0o600)
+}
+
+func (c *Config) check() error {
+	if c.Name != "" {
+		if err := policy.CheckName("node", c.Name); err != nil {
+			return err
+		}
+	}
+	if c.Slots != nil && (*c.Slots < 0 || *c.Slots > policy.MaxSlots) {
+		return policy.Refuse(policy.Invalid, "slots must be from 0 to %d, not %d", policy.MaxSlots, *c.Slots)
+	}
+	if _, _, ok := splitAddress(cmp.Or(c.Listen, DefaultListen)); !ok {
+		return policy.Refuse(policy.Invalid, "listen must be HOST:PORT or :PORT, such as 0.0.0.0:7433, not %q", c.Listen)
+	}
+	for _, address := range c.Advertise {
+		if host, port, ok := splitAddress(address); !ok || host == "" || port == 0 {
+			return policy.Refuse(policy.Invalid, "advertise must be HOST:PORT, such as lab-1.example.org:7433, not %q", address)
+		}
+	}
+	for _, path := range c.Expose {
+		if _, err := os.Stat(path); err != nil || !filepath.IsAbs(path) {
+			return policy.Refuse(policy.Invalid, "expose must be the absolute path of something that exists, not %q", path)
+		}
+	}
+	return policy.CheckLabels(c.Label)
+}
+
+func splitAddress(address string) (host string, port uint64, ok bool) {
+	host, digits, err := net.SplitHostPort(address)
+	if err == nil {
+		port, err = strconv.ParseUint(digits, 10, 16)
+	}
+	return host, port, err == nil
+}

@@ -1,0 +1,168 @@
+// Package executor runs the attempts that the leader assigns to this node, from the workspace
+// to the report of the outcome, and takes them up again after a restart of the daemon.
+package executor
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/shim"
+	"github.com/cloopd/cloopd/node/mesh"
+	"github.com/cloopd/cloopd/node/store"
+	"github.com/cloopd/cloopd/policy"
+)
+
+// sweepEvery is how often leftovers are looked for, besides at the start.
+const sweepEvery = 5 * time.Minute
+
+// Executor is a node's runner of attempts.
+type Executor struct {
+	mesh  *mesh.Mesh
+	store *store.Store
+	dir   string
+	// drivers has every driver, so that any leftover can be destroyed. The node's facts say which take runs.
+	drivers map[string]drivers.Driver
+
+	// ctx ends when the daemon stops. The workloads go on.
+	ctx     context.Context
+	detach  context.CancelFunc
+	workers sync.WaitGroup
+
+	mu sync.Mutex
+	// attempts has one until it is both cleaned up and out of the leader's orders, so it never starts twice.
+	attempts map[mesh.AttemptID]*attempt
+	// began is closed and replaced when an attempt is added.
+	began chan struct{}
+}
+
+// New adopts the attempts that an earlier daemon left in dir, and takes the leader's orders from then on.
+func New(m *mesh.Mesh, s *store.Store, dir string, all []drivers.Driver) *Executor {
+	e := &Executor{mesh: m, store: s, dir: dir, drivers: map[string]drivers.Driver{}, attempts: map[mesh.AttemptID]*attempt{}, began: make(chan struct{})}
+	e.ctx, e.detach = context.WithCancel(context.Background())
+	for _, d := range all {
+		e.drivers[d.Name()] = d
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, rec := range e.records() {
+		e.begin(rec, nil)
+	}
+	// A leftover must be gone before the same attempt is assigned again.
+	e.sweep()
+	e.workers.Go(func() {
+		for mesh.Sleep(e.ctx, sweepEvery) {
+			e.mu.Lock()
+			e.sweep()
+			e.mu.Unlock()
+		}
+	})
+	m.OnOrders(e.obey)
+	mesh.Accept(m, inputService, e.serveInput)
+	mesh.Serve(m, resize, mesh.AnyMember, e.resize)
+	return e
+}
+
+// Close leaves the workloads running, for the next daemon to adopt.
+func (e *Executor) Close() {
+	e.mu.Lock()
+	e.detach()
+	e.mu.Unlock()
+	e.workers.Wait()
+}
+
+// Abandon is Close for a node that will not be back: it kills every workload.
+func (e *Executor) Abandon() {
+	e.Close()
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	clear(e.attempts)
+	e.sweep()
+}
+
+// obey starts what is new in the orders and kills what they leave out.
+func (e *Executor) obey(orders mesh.Orders) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.ctx.Err() != nil {
+		return
+	}
+	for id, a := range e.attempts {
+		if !slices.Contains(orders.Keep, id) {
+			a.supersede()
+			e.forget(a)
+		}
+	}
+	for _, assignment := range orders.Assign {
+		rec := &record{Run: assignment.Run, Boot: e.mesh.Facts().Boot}
+		if a := e.attempts[rec.id()]; a != nil {
+			a.update(assignment.Run)
+		} else {
+			e.begin(rec, &assignment)
+		}
+	}
+}
+
+// begin takes on an attempt: a new one with its assignment, or an adopted one. The caller holds mu.
+func (e *Executor) begin(rec *record, assignment *mesh.Assignment) {
+	a := newAttempt(e, rec)
+	e.attempts[a.id] = a
+	close(e.began)
+	e.began = make(chan struct{})
+	e.workers.Go(func() {
+		a.run(assignment)
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		a.done = true
+		e.forget(a)
+	})
+}
+
+// forget drops an attempt that nothing more can come of. The caller holds mu.
+func (e *Executor) forget(a *attempt) {
+	if a.done && a.superseded.Err() != nil {
+		delete(e.attempts, a.id)
+	}
+}
+
+// sweep destroys the boxes and trees of attempts that this node is not working on. The caller holds mu.
+func (e *Executor) sweep() {
+	live := map[string]bool{}
+	for id, a := range e.attempts {
+		live[store.Key(id)] = !a.done
+	}
+	entries, err := os.ReadDir(e.dir)
+	for _, entry := range entries {
+		if key := keyOf(entry.Name()); !live[key] {
+			e.mesh.Log.Info("sweeping a leftover", "attempt", key)
+			for _, d := range e.drivers {
+				e.warn(shim.Destroy(d, e.boxDir(key)))
+			}
+			e.warn(os.RemoveAll(filepath.Join(e.dir, entry.Name())))
+		}
+	}
+	e.warn(err)
+	e.warn(e.store.Sources.Sweep(live))
+}
+
+func (e *Executor) warn(err error) {
+	if err != nil {
+		e.mesh.Log.Warn("cannot clean up after an attempt", "error", err)
+	}
+}
+
+// permits applies this node's own config, whatever the mesh asks of it.
+func (e *Executor) permits(r *policy.Run) error {
+	offered := func(x policy.Executor) bool { return x.Driver == r.Spec.Driver && x.Unavailable == "" }
+	switch {
+	case !slices.ContainsFunc(e.mesh.Facts().Executors, offered):
+		return policy.Refuse(policy.Forbidden, "%s does not offer the %s driver", e.mesh.Name, r.Spec.Driver)
+	case r.Spec.Workspace.Kind == policy.WorkspaceBind && r.Caller.Node != e.mesh.Self:
+		return policy.Refuse(policy.Forbidden, "%s binds folders only for its own users", e.mesh.Name)
+	}
+	return nil
+}

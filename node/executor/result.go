@@ -1,0 +1,161 @@
+package executor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/cloopd/cloopd/consensus"
+	"github.com/cloopd/cloopd/drivers/shim"
+	"github.com/cloopd/cloopd/node/mesh"
+	"github.com/cloopd/cloopd/node/store"
+	"github.com/cloopd/cloopd/node/workspace"
+	"github.com/cloopd/cloopd/policy"
+)
+
+// conclude adds the attempt's changes, outputs and log to its outcome, puts them on disk, and records it.
+func (a *attempt) conclude(out *policy.Outcome) {
+	if out.State == policy.Lost && a.driver != nil {
+		// Nothing of it may go on writing while its files are read. The box's folder was what said that it had started.
+		if _, err := os.Stat(a.boxDir(a.key)); err == nil {
+			a.warn(a.save(&record{a.record.Run, a.record.Boot, out}, false))
+			a.warn(shim.Destroy(a.driver, a.boxDir(a.key)))
+		}
+	}
+	if a.tree != nil && (a.box != nil || out.State == policy.Lost) {
+		var refusals []string
+		for _, collect := range []func(*policy.Outcome) error{a.collectChanges, a.collectOutputs} {
+			if err := collect(out); err != nil {
+				refusals = append(refusals, err.Error())
+			}
+		}
+		out.Refused = strings.Join(refusals, "; ")
+	}
+	if a.ctx.Err() != nil {
+		return // the next daemon collects again
+	}
+	var err error
+	if out.Files, err = a.store.Seal(a.id, policy.FileLog, policy.FileBundle, policy.FileOutputs); err != nil {
+		out.Changes, out.OutputFiles, out.Refused = nil, 0, fmt.Sprintf("%s could not keep the run's files: %v", a.mesh.Name, err)
+	}
+	a.record.Outcome = out
+	if err := a.save(a.record, false); err != nil {
+		a.mesh.Log.Warn("cannot record an outcome; it waits in memory", "run", a.id.Run, "error", err)
+	}
+}
+
+func (a *attempt) collectChanges(out *policy.Outcome) (err error) {
+	if a.spec.WriteBack != policy.WriteBackBundle {
+		return nil
+	}
+	const longest = 200
+	command := []rune(policy.Printable(strings.Join(a.spec.Argv, " ")))
+	path := a.store.Path(a.id, policy.FileBundle)
+	out.Changes, err = a.tree.Collect(a.ctx, path, workspace.CollectOptions{
+		Message:  fmt.Sprintf("cloopd: changes of run %s\n\n%s\n", a.id.Run, string(command[:min(len(command), longest)])),
+		MaxBytes: int64(a.mesh.Roster().Settings.BundleCap), Outputs: a.spec.Outputs,
+	})
+	if out.Changes == nil {
+		_ = os.Remove(path) // if there is one
+	}
+	if _, refused := errors.AsType[*policy.WriteBackError](err); err != nil && !refused {
+		err = fmt.Errorf("write-back failed: %w", err)
+	}
+	return err
+}
+
+func (a *attempt) collectOutputs(out *policy.Outcome) error {
+	if len(a.spec.Outputs) == 0 {
+		return nil
+	}
+	file, err := os.OpenFile(a.store.Path(a.id, policy.FileOutputs), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err == nil {
+		out.OutputFiles, err = a.tree.Outputs(a.spec.Outputs, file, int64(a.mesh.Roster().Settings.OutputCap))
+		if err = cmp.Or(err, file.Close()); err != nil || out.OutputFiles == 0 {
+			out.OutputFiles, err = 0, cmp.Or(err, os.Remove(file.Name()))
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("outputs refused: %w", err)
+	}
+	return nil
+}
+
+// replicate returns the holders of files of this attempt, once they have them.
+func (a *attempt) replicate(ctx context.Context, files ...policy.File) ([]policy.NodeID, error) {
+	if len(files) == 0 {
+		return nil, nil
+	}
+	r := a.record.Run
+	return a.store.Replicate(ctx, mesh.KeepRequest{Attempt: a.id, Files: files}, r.Project.ID, r.Caller.Node)
+}
+
+// report copies the attempt's files to a second node and then tells the leader, for as long as
+// that takes. It returns false if the daemon stops first.
+func (a *attempt) report() bool {
+	out := a.record.Outcome
+	for try := 0; ; try++ {
+		holders, err := a.replicate(a.ctx, out.Files...)
+		if err == nil {
+			_, err = mesh.Ask(a.ctx, a.mesh, mesh.Finish, consensus.Finish{AttemptRef: a.ref(), Outcome: *out, Holders: holders})
+		}
+		// A restored mesh may never have heard of the run, and retention may have ended it.
+		if err == nil || policy.Refused(err, policy.NotFound) || policy.Refused(err, policy.Forbidden) {
+			return true
+		}
+		if try == 0 {
+			if a.ctx.Err() == nil {
+				a.mesh.Log.Warn("a result waits on disk", "run", a.id.Run, "error", err)
+			}
+			a.warn(a.save(a.record, true))
+		}
+		if _, gone := a.mesh.FindRun(a.ctx, a.id.Run); policy.Refused(gone, policy.NotFound) {
+			return true
+		}
+		if !mesh.Sleep(a.ctx, min(time.Duration(try+1)*100*time.Millisecond, 2*time.Second)) {
+			return false
+		}
+	}
+}
+
+// checkpoint copies the running attempt's changed files to another node, every so often.
+func (a *attempt) checkpoint(ctx context.Context) {
+	n := 1
+	if a.adopted {
+		n += a.store.LastCheckpoint(a.id)
+	}
+	for waiting := false; mesh.Sleep(ctx, a.mesh.Roster().Settings.CheckpointEvery.Std()); {
+		name := store.CheckpointName(n)
+		var err error
+		if !waiting {
+			waiting, err = a.tree.Checkpoint(ctx, a.store.Path(a.id, name), int64(a.mesh.Roster().Settings.OutputCap))
+		}
+		if waiting && err == nil {
+			if err = a.recordCheckpoint(ctx, name); err == nil {
+				waiting, n = false, n+1
+			}
+		}
+		if err != nil && ctx.Err() == nil {
+			a.mesh.Log.Warn("cannot save a checkpoint", "run", a.id.Run, "error", err)
+		}
+	}
+}
+
+func (a *attempt) recordCheckpoint(ctx context.Context, name string) error {
+	files, err := a.store.Seal(a.id, name)
+	if len(files) == 0 {
+		return err
+	}
+	holders, err := a.replicate(ctx, files...)
+	if err == nil {
+		_, err = mesh.Ask(ctx, a.mesh, mesh.Saved, consensus.Checkpoint{AttemptRef: a.ref(), File: files[0], Holders: holders})
+	}
+	if err == nil {
+		a.store.PruneCheckpoints(a.id, name)
+	}
+	return err
+}

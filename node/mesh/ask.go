@@ -1,0 +1,167 @@
+package mesh
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/cloopd/cloopd/policy"
+)
+
+// QuorumWait is how long a request waits for a leader on a fast network: an election or two.
+const QuorumWait = 2500 * time.Millisecond
+
+// rollCallWait is how long a roll call waits for an answer on a fast network.
+const rollCallWait = 300 * time.Millisecond
+
+// errNoLeader means that no leader answered in time.
+var errNoLeader = errors.New("no leader")
+
+// Ask calls the leader, again if the leader changes, so the request must be idempotent. Without
+// a quorum it soon returns an Unavailable refusal that names the missing voters.
+func Ask[Req, Resp any](ctx context.Context, m *Mesh, method Method[Req, Resp], req Req) (Resp, error) {
+	resp, sent, err := ask(ctx, m, method, req, time.Now())
+	if errors.Is(err, errNoLeader) {
+		err = m.noQuorum(ctx, sent)
+	}
+	return resp, err
+}
+
+// Insist is Ask for as long as ctx lasts.
+func Insist[Req, Resp any](ctx context.Context, m *Mesh, method Method[Req, Resp], req Req) (Resp, error) {
+	for {
+		if resp, _, err := ask(ctx, m, method, req, time.Now()); !errors.Is(err, errNoLeader) {
+			return resp, err
+		}
+	}
+}
+
+// Read is Ask for a request that any trusted node can answer from its own copy when there is no leader.
+func Read[Req, Resp any](ctx context.Context, m *Mesh, method Method[Query[Req], Resp], req Req) (Resp, error) {
+	start := time.Now()
+	m.mu.Lock()
+	if m.leader == nil {
+		start = m.leaderless
+	}
+	m.mu.Unlock()
+	resp, _, err := ask(ctx, m, method, Query[Req]{Req: req}, start)
+	if !errors.Is(err, errNoLeader) {
+		return resp, err
+	}
+	nodes := slices.Clone(m.Roster().Nodes)
+	slices.SortStableFunc(nodes, func(a, _ *policy.Node) int { return map[bool]int{true: -1}[a.ID == m.Self] })
+	for _, n := range nodes {
+		if !n.Trusted() || !m.Peer(n.ID).Connected {
+			continue
+		}
+		alive, cancel := m.WhileAlive(ctx, n.ID)
+		resp, err = Call(alive, m, n.ID, method, Query[Req]{Req: req, Stale: true})
+		if cancel(); Answered(err) && !policy.Refused(err, policy.NotFound) {
+			return resp, err
+		}
+	}
+	return resp, m.noQuorum(ctx, false)
+}
+
+// ask gives up once no leader has answered for QuorumWait since start. Sent says whether one may have got the request.
+func ask[Req, Resp any](ctx context.Context, m *Mesh, method Method[Req, Resp], req Req, start time.Time) (resp Resp, sent bool, err error) {
+	for {
+		l, err := m.awaitLeader(ctx, start)
+		if err != nil {
+			return resp, sent, err
+		}
+		call, cancel := m.WhileAlive(ctx, l.leader)
+		stop := context.AfterFunc(l.ctx, cancel)
+		began := time.Now()
+		resp, err = Call(call, m, l.leader, method, req)
+		silent := errors.Is(context.Cause(call), ErrSilent)
+		stop()
+		cancel()
+		if sent = true; Answered(err) || ctx.Err() != nil {
+			return resp, sent, err
+		}
+		if silent {
+			m.unlink(l) // a leader that is still there opens the feed again
+		} else if time.Since(began) > QuorumWait {
+			start = time.Now() // the leader was at work on it all that time
+		}
+		select {
+		case <-l.ctx.Done():
+		case <-time.After(20 * time.Millisecond):
+			if time.Since(start) > m.quorumWait() {
+				return resp, sent, errNoLeader
+			}
+		}
+	}
+}
+
+// quorumWait is QuorumWait, lengthened for the slowest link to a voter.
+func (m *Mesh) quorumWait() time.Duration {
+	wait := QuorumWait
+	for _, n := range m.Roster().Nodes {
+		if n.Role == policy.Voter {
+			wait = max(wait, m.Patience(n.ID, QuorumWait))
+		}
+	}
+	return wait
+}
+
+func (m *Mesh) awaitLeader(ctx context.Context, start time.Time) (*link, error) {
+	for {
+		m.mu.Lock()
+		l, changed := m.leader, m.changed
+		m.mu.Unlock()
+		if l != nil && l.ctx.Err() == nil {
+			return l, nil
+		}
+		select {
+		case <-changed:
+		case <-time.After(m.quorumWait() - time.Since(start)):
+			return nil, errNoLeader
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// RollCall pings the nodes of the roster that match, all at once, and returns those that answer.
+func (m *Mesh) RollCall(ctx context.Context, match func(*policy.Node) bool) map[policy.NodeID]bool {
+	var wg sync.WaitGroup
+	var mu sync.Mutex
+	present := map[policy.NodeID]bool{}
+	for _, n := range m.Roster().Nodes {
+		if !match(n) {
+			continue
+		}
+		wg.Go(func() {
+			answers := m.Answers(ctx, n.ID, rollCallWait)
+			mu.Lock()
+			defer mu.Unlock()
+			present[n.ID] = answers
+		})
+	}
+	wg.Wait()
+	return present
+}
+
+func (m *Mesh) noQuorum(ctx context.Context, sent bool) error {
+	present := m.RollCall(ctx, func(n *policy.Node) bool { return n.Role == policy.Voter })
+	var missing []string
+	for _, n := range m.Roster().Nodes {
+		if n.Role == policy.Voter && !present[n.ID] {
+			missing = append(missing, n.Name)
+		}
+	}
+	refusal := policy.Refuse(policy.Unavailable, "the mesh has no leader at the moment").Hint("cloopd status")
+	if len(missing) > 0 {
+		refusal = policy.Refuse(policy.Unavailable, "the mesh has no quorum: no answer from %s", strings.Join(missing, ", ")).
+			Hint("start the missing voters; if they are gone for good, cloopd mesh recover on a voter that is left")
+	}
+	if sent {
+		refusal.Message += "; the request had been sent, and may yet take effect"
+	}
+	return refusal
+}

@@ -1,0 +1,80 @@
+package scheduler
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cloopd/cloopd/consensus"
+	"github.com/cloopd/cloopd/drivers/host"
+	"github.com/cloopd/cloopd/policy"
+)
+
+// clock keeps mesh time for one term. It goes on from the last entry at the pace of a clock that
+// counts sleep, and jumps, only ever forward, to a time that a majority of the voters' wall clocks
+// have reached. So one wrong clock neither holds it back nor throws it ahead.
+type clock struct {
+	state *consensus.State
+
+	mu sync.Mutex
+	// origin is mesh time at zero uptime.
+	origin time.Time
+	// walls has each node's wall clock at this machine's zero uptime.
+	walls map[policy.NodeID]time.Time
+	// settled is closed once a majority of the voters' clocks has been heard.
+	settled chan struct{}
+}
+
+func newClock(state *consensus.State) *clock {
+	return &clock{state: state, origin: state.Elapsed().Add(-host.Uptime()), walls: map[policy.NodeID]time.Time{}, settled: make(chan struct{})}
+}
+
+func (c *clock) now() time.Time {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.origin.Add(host.Uptime()).UTC()
+}
+
+// skew returns how far a node's wall clock is ahead of mesh time.
+func (c *clock) skew(node policy.NodeID) time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if wall, ok := c.walls[node]; ok {
+		return wall.Sub(c.origin)
+	}
+	return 0
+}
+
+// hear takes in a node's wall clock.
+func (c *clock) hear(node policy.NodeID, wall time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.walls[node] = wall.Round(0).Add(-host.Uptime())
+	var heard []time.Time
+	voters := 0
+	for _, n := range c.state.Roster().Nodes {
+		if n.Role == policy.Voter {
+			if voters++; !c.walls[n.ID].IsZero() {
+				heard = append(heard, c.walls[n.ID])
+			}
+		}
+	}
+	majority := voters/2 + 1
+	if len(heard) < majority {
+		return
+	}
+	slices.SortFunc(heard, time.Time.Compare)
+	agreed := heard[len(heard)-majority]
+	select {
+	case <-c.settled:
+	default:
+		// With clocks this far behind, nothing tells how long the mesh was off. Its invites end.
+		if end := c.state.InvitesEnd(); agreed.Before(c.origin.Add(-time.Minute)) && !end.IsZero() {
+			agreed = end.Add(-host.Uptime())
+		}
+		close(c.settled)
+	}
+	if agreed.After(c.origin) {
+		c.origin = agreed
+	}
+}

@@ -1,0 +1,113 @@
+package scheduler
+
+import (
+	"context"
+	"maps"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/cloopd/cloopd/consensus"
+	"github.com/cloopd/cloopd/node/mesh"
+	"github.com/cloopd/cloopd/policy"
+	"github.com/cloopd/cloopd/transport"
+)
+
+// maxAssignments keeps one update within the size of a message, however large the runs are.
+const maxAssignments = 4
+
+// feed keeps a feed open to one node until ctx ends.
+func (t *term) feed(ctx context.Context, id policy.NodeID, p *peer) {
+	for pause := time.Duration(0); mesh.Sleep(ctx, pause); {
+		opened := time.Now()
+		if s, err := t.mesh.OpenFeed(ctx, id); err == nil {
+			t.serveFeed(ctx, id, p, s)
+		}
+		t.contact(p, func(c *policy.Contact) { c.Linked = false })
+		if pause = min(2*pause+10*time.Millisecond, time.Second); time.Since(opened) > time.Second {
+			pause = 0
+		}
+	}
+}
+
+func (t *term) serveFeed(ctx context.Context, id policy.NodeID, p *peer, s *transport.Stream) {
+	group, ctx := errgroup.WithContext(ctx)
+	context.AfterFunc(ctx, s.Abort)
+	group.Go(func() error { return t.sendUpdates(ctx, id, p, s) })
+	group.Go(func() error { return t.takeReports(ctx, id, p, s) })
+	err := group.Wait()
+	t.mesh.Log.Debug("a feed ended", "node", id, "error", err)
+}
+
+func (t *term) sendUpdates(ctx context.Context, id policy.NodeID, p *peer, s *transport.Stream) error {
+	// A node that has just restarted remembers no term, so a deposed leader must find out by itself.
+	if err := t.replica.Barrier(ctx); err != nil {
+		return err
+	}
+	var roster *policy.Signed
+	sent := map[string]*policy.Run{}
+	for {
+		t.mu.Lock()
+		runs, signed, node := maps.Clone(p.runs), t.signed, t.roster.Node(id)
+		t.mu.Unlock()
+		u := mesh.Update{Term: t.number}
+		if signed != roster {
+			if u.Roster, roster = signed, signed; node != nil && node.Promoted {
+				u.Keys = t.mesh.Keys()
+			}
+		}
+		before := len(sent)
+		maps.DeleteFunc(sent, func(run string, _ *policy.Run) bool { return runs[run] == nil })
+		dropped := len(sent) < before
+		for _, r := range runs {
+			u.Orders.Keep = append(u.Orders.Keep, mesh.AttemptID{Run: r.ID, Number: len(r.Attempts)})
+			if sent[r.ID] == r {
+				continue
+			}
+			if len(u.Orders.Assign) == maxAssignments {
+				p.wake.send()
+				continue
+			}
+			env, err := t.mesh.Keys().Unseal(r.SealedEnv, r.Caller.Key())
+			if err != nil {
+				return err
+			}
+			u.Orders.Assign, sent[r.ID] = append(u.Orders.Assign, mesh.Assignment{Run: r, Env: env}), r
+		}
+		if u.Roster != nil || dropped || len(u.Orders.Assign) > 0 {
+			if err := transport.WriteMessage(s, u); err != nil {
+				return err
+			}
+		}
+		select {
+		case <-p.wake:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// takeReports counts a node as linked only once the state has its facts, so that a claim records the right boot.
+func (t *term) takeReports(ctx context.Context, id policy.NodeID, p *peer, s *transport.Stream) error {
+	for {
+		var report mesh.Report
+		if err := transport.ReadMessage(s, &report); err != nil {
+			return err
+		}
+		if err := report.Facts.Check(); err != nil {
+			t.mesh.Log.Warn("ignoring a node", "node", t.state.Roster().Name(id), "error", err)
+			return err
+		}
+		t.clock.hear(id, report.Clock)
+		cmd := &consensus.Report{Node: id, Facts: report.Facts, Away: report.Away}
+		if n := t.state.Roster().Node(id); n != nil && cmd.Differs(n) {
+			if err := p.reports.Wait(ctx); err != nil {
+				return err
+			}
+			if err := t.propose(ctx, consensus.Command{Actor: n.Name, Report: cmd}); err != nil {
+				return err
+			}
+		}
+		t.contact(p, func(c *policy.Contact) { c.Linked, c.Unanswered = true, 0 })
+	}
+}

@@ -1,0 +1,182 @@
+package scheduler
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/cloopd/cloopd/consensus"
+	"github.com/cloopd/cloopd/node/api"
+	"github.com/cloopd/cloopd/node/mesh"
+	"github.com/cloopd/cloopd/policy"
+)
+
+const runIDLen = 6
+
+// order vets a request and returns it as the state will keep it.
+func (t *term) order(from *policy.Node, req *mesh.SubmitRequest) (order policy.Order, err error) {
+	caller := req.Caller.Vouched(from)
+	order = policy.Order{Caller: caller, Platform: from.Facts.Platform, Project: policy.PrivateProject(caller, req.Repository)}
+	if order.Spec, err = req.Complete(); err != nil {
+		return order, err
+	}
+	if err := cmp.Or(policy.CheckEnv(req.Env), policy.CheckItems(req.Each)); err != nil {
+		return order, err
+	}
+	if req.Project != "" {
+		if order.Project, err = t.namedProject(caller, req.Project); err != nil {
+			return order, err
+		}
+	}
+	order.EnvNames = slices.Sorted(maps.Keys(req.Env))
+	order.SealedEnv, err = t.mesh.Keys().Seal(req.Env, caller.Key())
+	return order, err
+}
+
+func (t *term) namedProject(caller policy.Caller, name string) (policy.Project, error) {
+	if err := policy.CheckName("project", name); err != nil {
+		return policy.Project{}, err
+	}
+	known, err := t.state.Project(name)
+	if known == nil {
+		return policy.NamedProject(caller, name), err
+	}
+	return *known, caller.MayUse(*known)
+}
+
+func (t *term) project(_ context.Context, from *policy.Node, req mesh.ProjectRequest) (policy.Project, error) {
+	return t.namedProject(req.Caller.Vouched(from), req.Name)
+}
+
+func (t *term) explain(_ context.Context, from *policy.Node, req mesh.SubmitRequest) (policy.Explanation, error) {
+	order, err := t.order(from, &req)
+	if err != nil {
+		return policy.Explanation{}, err
+	}
+	return t.verdicts(&policy.Run{Order: &order}), nil
+}
+
+func (t *term) verdicts(r *policy.Run) policy.Explanation {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	fleet, _ := t.fleet(nil)
+	return fleet.Explain(new(policy.NeedOf(r)))
+}
+
+func (t *term) submit(ctx context.Context, from *policy.Node, req mesh.SubmitRequest) (*api.Run, error) {
+	order, err := t.order(from, &req)
+	if err != nil {
+		return nil, err
+	}
+	cmd := &consensus.Submit{Order: order, Items: req.Each}
+	if order.Spec.Workspace.Source != nil {
+		cmd.InputHolders = t.holders(from, from.ID, req.InputHolders)
+	}
+	return t.enter(ctx, cmd, req.Key)
+}
+
+// holders returns from with those of the others that it may have given a copy to.
+func (t *term) holders(from *policy.Node, origin policy.NodeID, others []policy.NodeID) []policy.NodeID {
+	holders := []policy.NodeID{from.ID}
+	for _, id := range others {
+		if len(holders) < policy.Copies && id != from.ID && (id == origin || t.state.Roster().Trusts(id)) {
+			holders = append(holders, id)
+		}
+	}
+	return holders
+}
+
+// enter names and commits a submission, unless one with this key is there already.
+func (t *term) enter(ctx context.Context, cmd *consensus.Submit, key string) (*api.Run, error) {
+	cmd.Order.Key = policy.DeriveID(26, "key", cmd.Order.Caller.Key(), key)
+	r := reader{state: t.state}
+	for n := 0; ; n++ {
+		cmd.ID = policy.DeriveID(runIDLen, cmd.Order.Key, strconv.Itoa(n))
+		taken, err := t.state.Order(cmd.ID)
+		if err != nil {
+			return nil, err
+		}
+		if taken == nil {
+			break
+		}
+		if taken.Key == cmd.Order.Key {
+			return r.view(cmd.ID)
+		}
+	}
+	t.mu.Lock()
+	fleet, _ := t.fleet(nil)
+	err := fleet.Admit(new(policy.NeedOf(&policy.Run{Order: &cmd.Order})))
+	t.mu.Unlock()
+	if err == nil {
+		err = t.propose(ctx, consensus.Command{Actor: cmd.Order.Caller.String(), Submit: cmd})
+	}
+	if err != nil {
+		return nil, err
+	}
+	return r.view(cmd.ID)
+}
+
+// controlled returns the run, or the runs of the group, with this ID, if the caller may stop or retry them.
+func (t *term) controlled(caller policy.Caller, id string) ([]*policy.Run, error) {
+	runs, _, err := reader{state: t.state}.exact(id)
+	if err == nil && !caller.MayControl(runs[0]) {
+		err = policy.Refuse(policy.Forbidden, "run %s is %s's, and %s is not an admin", id, runs[0].Caller, caller)
+	}
+	return runs, err
+}
+
+func (t *term) retry(ctx context.Context, from *policy.Node, req mesh.RetryRequest) (*api.Run, error) {
+	runs, err := t.controlled(req.Caller.Vouched(from), req.ID)
+	if err != nil {
+		return nil, err
+	}
+	// The new run is the first caller's: its variables, project and workspace are theirs.
+	cmd := &consensus.Submit{Order: *runs[0].Order, InputHolders: runs[0].InputHolders}
+	owner := t.state.Roster().Node(cmd.Order.Caller.Node)
+	cmd.Order.Caller.Admin = owner != nil && cmd.Order.Caller.Vouched(owner).Admin
+	for _, r := range runs {
+		switch {
+		case r.State == policy.Quarantined:
+			return nil, policy.Refuse(policy.Conflict, "run %s is in quarantine", r.ID).Hint("cloopd quarantine release %s", r.ID)
+		case r.State.Active():
+			return nil, policy.Refuse(policy.Conflict, "run %s is still %s", r.ID, r.State).Hint("cloopd wait %s, or cloopd stop %[1]s", req.ID)
+		case r.Group != "" && (r.ID == req.ID || api.RunOf(r, t.state.Roster()).ExitStatus() != 0):
+			cmd.Items = append(cmd.Items, r.Item)
+		}
+	}
+	if runs[0].Group != "" && len(cmd.Items) == 0 {
+		return nil, policy.Refuse(policy.Conflict, "every run of group %s succeeded", req.ID).Hint("name one of them to run it again")
+	}
+	return t.enter(ctx, cmd, req.Key)
+}
+
+func (t *term) stop(ctx context.Context, from *policy.Node, req mesh.StopRequest) (struct{}, error) {
+	caller := req.Caller.Vouched(from)
+	runs, err := t.controlled(caller, req.ID)
+	if err != nil {
+		return struct{}{}, err
+	}
+	cmd := &consensus.Stop{Signal: cmp.Or(req.Signal, policy.Terminate)}
+	if cmd.Signal.Number() == 0 {
+		return struct{}{}, policy.Refuse(policy.Invalid, "there is no signal %.20q: they are interrupt, terminate and kill", req.Signal)
+	}
+	for _, r := range runs {
+		if !r.State.Final() {
+			cmd.Runs = append(cmd.Runs, r.ID)
+		}
+	}
+	if len(cmd.Runs) == 0 {
+		return struct{}{}, nil
+	}
+	return struct{}{}, t.propose(ctx, consensus.Command{Actor: caller.String(), Stop: cmd})
+}
+
+func (t *term) release(ctx context.Context, from *policy.Node, req mesh.ReleaseRequest) (struct{}, error) {
+	caller := req.Caller.Vouched(from)
+	if err := caller.RequireAdmin("release a run from quarantine"); err != nil {
+		return struct{}{}, err
+	}
+	return struct{}{}, t.propose(ctx, consensus.Command{Actor: caller.String(), Release: &req.Release})
+}

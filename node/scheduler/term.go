@@ -1,0 +1,229 @@
+package scheduler
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/cloopd/cloopd/consensus"
+	"github.com/cloopd/cloopd/node/mesh"
+	"github.com/cloopd/cloopd/policy"
+)
+
+// term is one unbroken spell as the leader. Nothing in it outlives the spell: the next leader
+// builds its own from the state.
+type term struct {
+	ctx     context.Context
+	end     context.CancelFunc
+	workers sync.WaitGroup
+	mesh    *mesh.Mesh
+	replica *consensus.Replica
+	state   *consensus.State
+	number  uint64
+	began   time.Time
+	clock   *clock
+
+	proposals chan proposal
+	// replan, reseat and repair each wake one goroutine.
+	replan, reseat, repair signal
+	// reconfiguring is held across a look at the voters and the change that it leads to.
+	reconfiguring sync.Mutex
+
+	// queue belongs to the goroutine that commits.
+	queue policy.Queue
+
+	mu sync.Mutex
+	// roster is the one that the feeds give out, as signed.
+	roster *policy.Roster
+	signed *policy.Signed
+	peers  map[policy.NodeID]*peer
+	// moving has the reason for each running run that the mesh has stopped waiting for.
+	moving map[string]string
+	// renewed has, for each fenced run, when its lease was last asked for.
+	renewed map[string]time.Time
+	// watchers has a channel, closed at its next change, for each run that somebody waits on.
+	watchers map[string]chan struct{}
+	warm     map[string][]policy.NodeID
+	// scarce lists the runs that have lacked a copy since the last repair.
+	scarce map[string]bool
+}
+
+// peer is what the leader keeps for one member. The term's mu guards it.
+type peer struct {
+	stop context.CancelFunc
+	// wake tells the feed that there may be something to send.
+	wake signal
+	// runs are those with a claim on the node.
+	runs    map[string]*policy.Run
+	contact policy.Contact
+	// reports bounds the entries that the node can cause by itself.
+	reports *rate.Limiter
+}
+
+// signal is a wake-up call. Several before the sleeper wakes count as one.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) send() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// wait returns when the signal is sent or d has passed, and reports whether ctx is still live.
+func (s signal) wait(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-s:
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+func newTerm(ctx context.Context, m *mesh.Mesh, r *consensus.Replica) (*term, error) {
+	if m.Keys() == nil {
+		return nil, errors.New("this node has lost the mesh's keys; stop it, so that another voter leads and sends them again")
+	}
+	if err := r.Barrier(ctx); err != nil {
+		return nil, err
+	}
+	t := &term{
+		mesh: m, replica: r, state: r.State, number: r.Term(), began: time.Now(), clock: newClock(r.State),
+		proposals: make(chan proposal), replan: newSignal(), reseat: newSignal(), repair: newSignal(),
+		peers: map[policy.NodeID]*peer{}, moving: map[string]string{}, renewed: map[string]time.Time{},
+		watchers: map[string]chan struct{}{}, warm: map[string][]policy.NodeID{}, scarce: map[string]bool{},
+	}
+	t.ctx, t.end = context.WithCancel(ctx)
+	const remembered = 64
+	recent, err := t.state.Finished("", "", remembered)
+	if err != nil {
+		t.mesh.Log.Warn("cannot read which caches are warm", "error", err)
+	}
+	slices.Reverse(recent)
+	// The feeds start with the roster, and must not tell a node to keep nothing.
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err := t.followRoster(); err != nil {
+		t.end()
+		return nil, err
+	}
+	t.absorb(append(recent, t.state.Live()...))
+	return t, nil
+}
+
+// run leads until the term's context ends or an entry cannot be committed.
+func (t *term) run() error {
+	defer t.workers.Wait()
+	defer t.end()
+	t.mesh.Log.Info("leading the mesh", "term", t.number)
+	t.replan.send()
+	for _, job := range []func(){t.checkNodes, t.manageVoters, t.repairCopies, t.retain} {
+		t.workers.Go(job)
+	}
+	return t.commitLoop()
+}
+
+// followRoster brings the feeds up to the state's roster. The caller holds mu.
+func (t *term) followRoster() error {
+	roster := t.state.Roster()
+	if roster == t.roster {
+		return nil
+	}
+	signed, err := policy.Sign(t.mesh.Keys().Mesh, policy.KindRoster, roster.Brief())
+	if err != nil {
+		return err
+	}
+	t.roster, t.signed = roster, signed
+	for id, p := range t.peers {
+		if p.wake.send(); roster.Node(id) == nil {
+			p.stop()
+			delete(t.peers, id)
+		}
+	}
+	for _, n := range roster.Nodes {
+		if t.peers[n.ID] == nil {
+			ctx, stop := context.WithCancel(t.ctx)
+			p := &peer{stop: stop, wake: newSignal(), runs: map[string]*policy.Run{}, reports: rate.NewLimiter(1, 20)}
+			t.peers[n.ID] = p
+			t.workers.Go(func() { t.feed(ctx, n.ID, p) })
+		}
+	}
+	t.reseat.send()
+	t.repair.send()
+	return nil
+}
+
+// absorb takes in runs that have changed. The caller holds mu, and is the goroutine that commits.
+func (t *term) absorb(runs []*policy.Run) {
+	for _, r := range runs {
+		// A run that is being moved waits with a need that leaves its node out, so it is queued afresh.
+		if _, moved := t.moving[r.ID]; moved || r.State != policy.Queued {
+			t.queue.Remove(r.ID)
+			delete(t.moving, r.ID)
+		}
+		if r.State == policy.Queued {
+			t.queue.Push(r)
+		}
+		t.assign(r)
+		if watcher := t.watchers[r.ID]; watcher != nil {
+			close(watcher)
+			delete(t.watchers, r.ID)
+		}
+		if !r.State.Active() {
+			delete(t.renewed, r.ID)
+		}
+		if slices.ContainsFunc(consensus.Pieces(r), func(p consensus.Held) bool { return len(p.Holders) < policy.Copies }) && len(t.peers) > 1 {
+			t.scarce[r.ID] = true
+		}
+	}
+}
+
+// assign puts the run into the orders of the node that holds its claim, and takes it out of the others'.
+func (t *term) assign(r *policy.Run) {
+	for _, a := range r.Attempts {
+		if p := t.peers[a.Node]; p != nil && p.runs[r.ID] != nil {
+			delete(p.runs, r.ID)
+			p.wake.send()
+		}
+	}
+	a := r.Latest()
+	if a == nil || t.peers[a.Node] == nil {
+		return
+	}
+	if p := t.peers[a.Node]; r.State == policy.Running {
+		p.runs[r.ID] = r
+		p.wake.send()
+	}
+	const maxProjects, maxWarm = 4096, 16
+	if warm := t.warm[r.Project.ID]; !slices.Contains(warm, a.Node) {
+		if len(t.warm) >= maxProjects {
+			clear(t.warm)
+		}
+		t.warm[r.Project.ID] = append([]policy.NodeID{a.Node}, warm[:min(len(warm), maxWarm-1)]...)
+	}
+}
+
+// fleet returns the mesh as placement sees it, and each caller's running attempts, as if the
+// runs in ending had ended. The caller holds mu for as long as it uses the fleet.
+func (t *term) fleet(ending map[string]bool) (*policy.Fleet, map[string]int) {
+	f := &policy.Fleet{Hosts: make([]policy.Host, len(t.roster.Nodes)), Warm: t.warm, KeptOn: t.state.KeptOn()}
+	running := map[string]int{}
+	for i, n := range t.roster.Nodes {
+		p := t.peers[n.ID]
+		f.Hosts[i] = policy.Host{Node: n, Contact: p.contact}
+		for id, r := range p.runs {
+			if !ending[id] {
+				need := policy.NeedOf(r)
+				f.Hosts[i].Reserve(&need)
+				running[r.Caller.Key()]++
+			}
+		}
+	}
+	return f, running
+}
