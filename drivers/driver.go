@@ -44,7 +44,8 @@ type Job struct {
 	// Stdin keeps the workload's input open. TTY gives it a terminal of Rows by Cols, logged as stdout.
 	Stdin, TTY bool
 	Rows, Cols uint16
-	// Fence, if positive, kills the workload once this long passes without a renewal.
+	// Fence, if not zero, is the host.Uptime at which the workload is killed, unless a renewal moves it.
+	// A workload whose fence has passed is never started.
 	Fence time.Duration
 }
 

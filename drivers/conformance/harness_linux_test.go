@@ -49,7 +49,7 @@ func sandboxBed(t testing.TB, config sandbox.Config) bed {
 }
 
 func processBed(t testing.TB) bed {
-	return newBed(t, process.New(process.Config{Dir: t.TempDir()}))
+	return newBed(t, process.New())
 }
 
 func newBed(t testing.TB, d drivers.Driver) bed {

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/drivers/shim"
 	"github.com/cloopd/cloopd/policy"
 )
@@ -95,7 +96,7 @@ func TestSignalReachesTheGroup(t *testing.T) {
 		if r := a.wait(); r.Code != 4 || r.stdout != "ready\nchild\nparent\n" {
 			b.Errorf("got %+v", r)
 		}
-		must(b, errors.Join(a.Signal(syscall.SIGINT), a.Stop(0), a.Renew(time.Hour), a.Resize(1, 1)))
+		must(b, errors.Join(a.Signal(syscall.SIGINT), a.Stop(0), a.Renew(host.Uptime()+time.Hour), a.Resize(1, 1)))
 	})
 }
 
@@ -152,17 +153,26 @@ func TestTimeoutHoldsWithoutTheDaemon(t *testing.T) {
 
 func TestFence(t *testing.T) {
 	eachDriver(t, func(b bed) {
-		const fence = 500 * time.Millisecond
+		fence := host.Uptime() + time.Second
 		renewed := b.start(drivers.Job{Argv: []string{"cat"}, Stdin: true, Fence: fence})
-		must(b, renewed.Renew(time.Hour))
+		must(b, renewed.Renew(host.Uptime()+time.Hour))
+		must(b, renewed.Renew(fence-time.Second)) // a late renewal never shortens the lease
 		lapsing := b.start(drivers.Job{Argv: sh(`trap '' TERM; sleep 600`), Fence: fence})
 		lapsing.Close()
-		if r := b.adopt(lapsing.job).wait(); !r.Fenced || r.Signal != int(syscall.SIGKILL) {
+		if r := b.adopt(lapsing.job).wait(); !r.Fenced || r.Signal != int(syscall.SIGKILL) || host.Uptime() < fence {
 			b.Errorf("without renewal: %+v", r)
 		}
 		renewed.send("alive", true)
 		if r := renewed.wait(); r.Fenced || r.stdout != "alive" {
 			b.Errorf("with renewal: %+v", r)
+		}
+	})
+}
+
+func TestPassedFenceStartsNothing(t *testing.T) {
+	eachDriver(t, func(b bed) {
+		if r := b.start(drivers.Job{Argv: sh(`echo ran`), Fence: host.Uptime()}).wait(); !r.Fenced || r.stdout != "" {
+			b.Errorf("got %+v", r)
 		}
 	})
 }

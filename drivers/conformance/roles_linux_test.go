@@ -66,7 +66,7 @@ func (b bed) playing(role string, args ...string) drivers.Job {
 }
 
 func playDaemon(args []string) error {
-	d := process.New(process.Config{Dir: args[1]})
+	d := process.New()
 	if args[0] == policy.DriverSandbox {
 		d = sandbox.New(sandbox.Config{Dir: args[1]})
 	}

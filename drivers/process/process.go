@@ -24,12 +24,6 @@ import (
 // be found if both the shim and the keeper are killed. It is removed once they are known to be gone.
 const markFile = "mark"
 
-// Config configures the driver.
-type Config struct {
-	// Dir is the driver's scratch folder. Attempts keep all their state in their own.
-	Dir string
-}
-
 type driver struct {
 	cgroups cgroup.Host
 	path    string
@@ -45,7 +39,7 @@ type plan struct {
 }
 
 // New returns the process driver.
-func New(Config) drivers.Driver {
+func New() drivers.Driver {
 	return &driver{cgroups: cgroup.Detect(), path: strings.Join(drivers.HostPath(), ":")}
 }
 

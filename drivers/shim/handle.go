@@ -138,9 +138,9 @@ func (h *Handle) Resize(rows, cols uint16) error {
 	return h.request(request{Verb: verbResize, Rows: rows, Cols: cols})
 }
 
-// Renew moves the fence of a job that has one to ttl from now, unless it is already later.
-func (h *Handle) Renew(ttl time.Duration) error {
-	return h.request(request{Verb: verbRenew, FenceAt: after(ttl)})
+// Renew moves the fence of a job that has one to until, a reading of host.Uptime, unless it is already later.
+func (h *Handle) Renew(until time.Duration) error {
+	return h.request(request{Verb: verbRenew, FenceAt: until})
 }
 
 // Stdin copies r to the workload's input at the pace that the workload reads it, and may be

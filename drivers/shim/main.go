@@ -62,7 +62,7 @@ func run() error {
 	out := newOutput(reexec.File(fdLog), o.LogCap)
 	w, err := begin(o, out, lock)
 	if err != nil {
-		w = failedWorkload(err)
+		w = unlaunched(drivers.Failed(err))
 	}
 	defer w.box.Close()
 	s := newServer(w, out.size)

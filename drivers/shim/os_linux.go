@@ -1,19 +1,18 @@
 package shim
 
 import (
-	"fmt"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/drivers/spool"
 )
 
-const sleepCountingClock = unix.CLOCK_BOOTTIME
-
-// sleepUntil returns at t, or as soon as the machine wakes after it.
-func sleepUntil(t instant) error {
-	fd, err := unix.TimerfdCreate(sleepCountingClock, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK)
+// sleepUntil returns at the uptime t, or as soon as the machine wakes after it.
+func sleepUntil(t time.Duration) error {
+	fd, err := unix.TimerfdCreate(host.Clock, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK)
 	if err != nil {
 		return err
 	}
@@ -24,11 +23,6 @@ func sleepUntil(t instant) error {
 	}
 	_, err = timer.Read(make([]byte, 8))
 	return err
-}
-
-// withShortPath calls use with a path to the open folder that fits a socket address.
-func withShortPath(dir *os.File, use func(path string) error) error {
-	return use(fmt.Sprintf("/proc/self/fd/%d", dir.Fd()))
 }
 
 // widen lets a busy pipe carry a whole frame for each read, if the user's quota allows.

@@ -1,40 +1,25 @@
 package shim
 
 import (
+	"context"
 	"net"
 	"os"
 	"path/filepath"
+
+	"github.com/cloopd/cloopd/drivers/host"
 )
 
 // listen makes the socket of the attempt in dir, for a shim to inherit.
-func listen(dir *os.File) (socket *os.File, err error) {
-	err = withShortPath(dir, func(path string) error {
-		listener, err := net.ListenUnix("unix", socketAddress(path))
-		if err != nil {
-			return err
-		}
-		defer listener.Close()
-		listener.SetUnlinkOnClose(false)
-		socket, err = listener.File()
-		return err
-	})
-	return socket, err
-}
-
-// dial connects to the shim of the attempt in dir.
-func dial(dir string) (conn *net.UnixConn, err error) {
-	folder, err := os.Open(dir)
+func listen(dir string) (*os.File, error) {
+	listener, err := host.Listen(filepath.Join(dir, socketFile))
 	if err != nil {
 		return nil, err
 	}
-	defer folder.Close()
-	err = withShortPath(folder, func(path string) error {
-		conn, err = net.DialUnix("unix", nil, socketAddress(path))
-		return err
-	})
-	return conn, err
+	defer listener.Close()
+	return listener.File()
 }
 
-func socketAddress(dir string) *net.UnixAddr {
-	return &net.UnixAddr{Net: "unix", Name: filepath.Join(dir, socketFile)}
+// dial connects to the shim of the attempt in dir.
+func dial(dir string) (*net.UnixConn, error) {
+	return host.Dial(context.Background(), filepath.Join(dir, socketFile))
 }

@@ -24,10 +24,7 @@ func Start(ctx context.Context, d drivers.Driver, job drivers.Job) (*Handle, err
 	if reason := d.Capabilities().Unavailable; reason != "" {
 		return nil, fmt.Errorf("the %s driver is unavailable: %s", d.Name(), reason)
 	}
-	o := order{Driver: d.Name(), LogCap: job.LogCap, Limits: job.Limits, Stdin: job.Stdin, TTY: job.TTY, Rows: job.Rows, Cols: job.Cols}
-	if job.Fence > 0 {
-		o.FenceAt = after(job.Fence)
-	}
+	o := order{Driver: d.Name(), LogCap: job.LogCap, Limits: job.Limits, Stdin: job.Stdin, TTY: job.TTY, Rows: job.Rows, Cols: job.Cols, FenceAt: job.Fence}
 	// The shim starts up while the driver prepares. It exits if it gets no order.
 	process, conn, err := spawn(job)
 	if err != nil {
@@ -77,7 +74,7 @@ func spawn(job drivers.Job) (*os.Process, *net.UnixConn, error) {
 		return nil, nil, err
 	}
 	defer log.Close()
-	listener, err := listen(lock)
+	listener, err := listen(job.Dir)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -42,8 +42,8 @@ type order struct {
 	Limits     policy.Limits
 	Stdin, TTY bool
 	Rows, Cols uint16
-	// FenceAt is zero for a job without a fence.
-	FenceAt instant
+	// FenceAt is a reading of host.Uptime, or zero for a job without a fence.
+	FenceAt time.Duration
 }
 
 // verb is what a request asks for.
@@ -66,7 +66,7 @@ type request struct {
 	Grace      time.Duration  `json:",omitempty"`
 	Rows, Cols uint16         `json:",omitempty"`
 	// FenceAt is absolute, so a renewal that is delayed on its way gains no time.
-	FenceAt instant `json:",omitempty"`
+	FenceAt time.Duration `json:",omitempty"`
 }
 
 // event goes from a shim to each watcher. The last one carries the exit record.

@@ -2,12 +2,14 @@ package shim
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/policy"
 )
 
@@ -20,12 +22,17 @@ type workload struct {
 	input  *input
 	limits policy.Limits
 
-	fenceAt          atomic.Int64 // an instant
+	fenceAt          atomic.Int64 // a reading of host.Uptime
 	timedOut, fenced atomic.Bool
 }
 
 // begin launches the workload that o orders.
 func begin(o order, out *output, lock *os.File) (*workload, error) {
+	if o.FenceAt != 0 && o.FenceAt <= host.Uptime() {
+		w := unlaunched(drivers.Killed(syscall.SIGKILL))
+		w.fenced.Store(true)
+		return w, nil
+	}
 	files, in, err := connect(o, out)
 	if err != nil {
 		return nil, err
@@ -47,16 +54,16 @@ func begin(o order, out *output, lock *os.File) (*workload, error) {
 	return w, nil
 }
 
-// failedWorkload stands for a workload that could not be launched.
-func failedWorkload(err error) *workload {
-	return &workload{box: failedBox{err}, input: &input{}}
+// unlaunched stands for a workload that ended with exit before it could be launched.
+func unlaunched(exit drivers.Exit) *workload {
+	return &workload{box: endedBox{exit}, input: &input{}}
 }
 
-type failedBox struct{ err error }
+type endedBox struct{ exit drivers.Exit }
 
-func (failedBox) Signal(syscall.Signal) {}
-func (b failedBox) Wait() drivers.Exit  { return drivers.Failed(b.err) }
-func (failedBox) Close()                {}
+func (endedBox) Signal(syscall.Signal) {}
+func (b endedBox) Wait() drivers.Exit  { return b.exit }
+func (endedBox) Close()                {}
 
 func (w *workload) obey(r request) {
 	switch r.Verb {
@@ -83,23 +90,29 @@ func (w *workload) stop(grace time.Duration) {
 	}()
 }
 
-func (w *workload) enforceTimeout(deadline instant) {
+func (w *workload) enforceTimeout(deadline time.Duration) {
 	await(deadline)
 	w.timedOut.Store(true)
 	w.stop(timeoutGrace)
 }
 
 func (w *workload) enforceFence() {
-	for !instant(w.fenceAt.Load()).passed() {
-		await(instant(w.fenceAt.Load()))
+	for host.Uptime() < time.Duration(w.fenceAt.Load()) {
+		await(time.Duration(w.fenceAt.Load()))
 	}
 	w.fenced.Store(true)
 	w.box.Signal(syscall.SIGKILL)
 }
 
-// await returns once t has passed, even if the kernel has no timer to spare.
-func await(t instant) {
-	for !t.passed() && sleepUntil(t) != nil {
+// after returns the uptime d from now, or the last that can be told.
+func after(d time.Duration) time.Duration {
+	now := host.Uptime()
+	return now + min(d, math.MaxInt64-now)
+}
+
+// await returns once the uptime t has passed, even if the kernel has no timer to spare.
+func await(t time.Duration) {
+	for host.Uptime() < t && sleepUntil(t) != nil {
 		time.Sleep(10 * time.Millisecond)
 	}
 }
