@@ -130,7 +130,7 @@ func (g *gossip) config(ctx context.Context, at pace) *memberlist.Config {
 	if at.large {
 		c.GossipInterval, c.SuspicionMult = at.probe/4, 4
 	}
-	c.UDPBufferSize = 1100 // fits a datagram in the smallest packet, with the ID to forward it to
+	c.UDPBufferSize = 1100 // fits a datagram in one packet, with the ID to forward it to
 	c.EnableCompression = false
 	// Both would open streams to random nodes, and in time connect every pair.
 	c.DisableTcpPings, c.PushPullInterval = true, 0

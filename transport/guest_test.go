@@ -68,6 +68,13 @@ func TestCrowdOfGuestsIsServedInTurn(t *testing.T) {
 	calls.Wait()
 }
 
+func mustDialAsGuest(t *testing.T, from, to *Endpoint) *quic.Conn {
+	t.Helper()
+	conn, err := from.udp.Dial(bounded(t), to.udp.Conn.LocalAddr(), clientTLS(from.cert, guestProtocol, publicOf("mesh"), ""), quicConfig())
+	must(t, err)
+	return conn
+}
+
 func TestGuestThatOverstepsIsCutOff(t *testing.T) {
 	t.Parallel()
 	a, client := mustStart(t, configOf("a")), mustStart(t, configOf("b"))
@@ -83,8 +90,7 @@ func TestGuestThatOverstepsIsCutOff(t *testing.T) {
 			}
 		},
 	} {
-		conn, err := client.udp.Dial(bounded(t), a.udp.Conn.LocalAddr(), clientTLS(client.cert, guestProtocol, publicOf("mesh"), ""), quicConfig())
-		must(t, err)
+		conn := mustDialAsGuest(t, client, a)
 		s, err := conn.OpenStream()
 		must(t, err)
 		header, _ := encodeHeader("wait")
@@ -95,6 +101,23 @@ func TestGuestThatOverstepsIsCutOff(t *testing.T) {
 		if err := context.Cause(conn.Context()); !errors.Is(err, &quic.ApplicationError{Remote: true, ErrorCode: closeMisuse}) {
 			t.Errorf("%s: the connection ended with %v", name, err)
 		}
+	}
+}
+
+// Not parallel: it counts the process's allocations.
+func TestGuestThatOpensEveryStreamCostsBoundedMemory(t *testing.T) {
+	conn := mustDialAsGuest(t, mustStart(t, configOf("b")), mustStart(t, configOf("a")))
+	var last *quic.Stream
+	for s, err := conn.OpenStream(); err == nil; s, err = conn.OpenStream() {
+		last = s
+	}
+	used := allocated(func() {
+		_, _ = last.Write([]byte{1})
+		receive(t, conn.Context().Done())
+	})
+	t.Logf("allocated %d kB", used/1000)
+	if used > 20<<20 {
+		t.Errorf("the guest made the node allocate %d bytes", used)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"os"
 	"sync"
+	"time"
 )
 
 // nodeSpec configures a node that runs as a process of its own, which it must to live in a network namespace.
@@ -27,6 +28,7 @@ type order struct {
 	Mirror  int // bytes to send to To and compare on their return
 	Lane    Lane
 	Flood   bool     // keep sending to To on the bulk lane
+	Chatter bool     // keep sending a few bytes to To on both lanes, as heartbeats do
 	Visit   []string // addresses to call as a guest
 }
 
@@ -50,8 +52,8 @@ func runNode(encoded string) error {
 	if err != nil {
 		return err
 	}
-	var floods sync.WaitGroup
-	defer floods.Wait()
+	var senders sync.WaitGroup
+	defer senders.Wait()
 	defer e.Close()
 	serveEcho(e)
 	e.Handle("discard", func(_ context.Context, s *Stream) { _, _ = io.Copy(io.Discard, s) })
@@ -67,7 +69,7 @@ func runNode(encoded string) error {
 			e.SetMembers(o.Members, o.Revoked)
 		}
 		var r report
-		if err := errors.Join(start(), o.carryOut(e, &floods)); err != nil {
+		if err := errors.Join(start(), o.carryOut(e, &senders)); err != nil {
 			r.Err = err.Error()
 		}
 		select {
@@ -82,7 +84,7 @@ func runNode(encoded string) error {
 	}
 }
 
-func (o order) carryOut(e *Endpoint, floods *sync.WaitGroup) error {
+func (o order) carryOut(e *Endpoint, senders *sync.WaitGroup) error {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	switch {
@@ -98,7 +100,17 @@ func (o order) carryOut(e *Endpoint, floods *sync.WaitGroup) error {
 		if err != nil {
 			return err
 		}
-		floods.Go(func() { _, _ = io.CopyN(s, rand.Reader, 64<<20) })
+		senders.Go(func() { _, _ = io.CopyN(s, rand.Reader, 64<<20) })
+	case o.Chatter:
+		for lane := range laneCount {
+			senders.Go(func() {
+				for sleep(e.ctx, 20*time.Millisecond) {
+					if s, err := e.Open(e.ctx, o.To, "discard", lane); err == nil {
+						_ = s.Close()
+					}
+				}
+			})
+		}
 	}
 	return nil
 }

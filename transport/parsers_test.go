@@ -5,11 +5,16 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"log/slog"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/hashicorp/memberlist"
 )
 
 func TestReadMessageStopsAtItsEnd(t *testing.T) {
@@ -28,12 +33,21 @@ func TestReadMessageStopsAtItsEnd(t *testing.T) {
 	}
 }
 
-func TestClaimedLengthAllocatesLittle(t *testing.T) {
+// allocated returns the bytes that the whole process allocates while f runs.
+func allocated(f func()) uint64 {
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	err := ReadMessage(bytes.NewReader(binary.BigEndian.AppendUint32(nil, maxMessage)), new(string))
+	f()
 	runtime.ReadMemStats(&after)
-	if used := after.TotalAlloc - before.TotalAlloc; err == nil || used > maxMessage/8 {
+	return after.TotalAlloc - before.TotalAlloc
+}
+
+func TestClaimedLengthAllocatesLittle(t *testing.T) {
+	var err error
+	used := allocated(func() {
+		err = ReadMessage(bytes.NewReader(binary.BigEndian.AppendUint32(nil, maxMessage)), new(string))
+	})
+	if err == nil || used > maxMessage/8 {
 		t.Errorf("allocated %d bytes, then: %v", used, err)
 	}
 }
@@ -111,13 +125,62 @@ func FuzzMulticastDNS(f *testing.F) {
 func FuzzDatagram(f *testing.F) {
 	f.Add(append([]byte{datagramForward}, idOf("b")+"packet"...))
 	f.Add([]byte{datagramEchoed, 1})
+	f.Add([]byte{datagramEcho, 1})
 	f.Add([]byte{datagramGossip, 0})
 	e, err := Listen(configOf("a"))
 	must(f, err)
 	defer e.Close()
-	l := &link{e: e}
-	l.adopted.Store(true)
-	f.Fuzz(func(_ *testing.T, datagram []byte) { l.receive(datagram) })
+	f.Fuzz(func(t *testing.T, datagram []byte) {
+		l := &link{e: e, outbox: make(chan []byte, 1)}
+		if l.receive(datagram); len(e.gossip.packets) > 0 {
+			t.Error("gossip was taken before the greeting")
+		}
+		l.adopted.Store(true)
+		l.receive(datagram)
+		select {
+		case packet := <-e.gossip.packets:
+			if datagram[0] != datagramGossip || !bytes.Equal(packet.Buf, datagram[1:]) {
+				t.Errorf("%x was gossiped as %x", datagram, packet.Buf)
+			}
+		case echo := <-l.outbox:
+			if datagram[0] != datagramEcho || !bytes.Equal(echo[1:], datagram[1:]) {
+				t.Errorf("%x was answered with %x", datagram, echo)
+			}
+		default:
+		}
+	})
+}
+
+func FuzzGossipedNode(f *testing.F) {
+	f.Add(string(idOf("b")), []byte("8 bytes busy"))
+	f.Add(string(idOf("b")), []byte("short"))
+	f.Fuzz(func(t *testing.T, name string, meta []byte) {
+		g := delegate{newGossip(&Endpoint{}), t.Context()}
+		node := &memberlist.Node{Name: name, Meta: meta}
+		if g.NotifyAlive(node) != nil {
+			return
+		}
+		g.NotifyJoin(node)
+		if o := g.opinion(ID(name)); len(o.meta) > maxMeta || !bytes.Equal(append(binary.BigEndian.AppendUint64(nil, o.boot), o.meta...), meta) {
+			t.Errorf("%x was read as %+v", meta, o)
+		}
+	})
+}
+
+func FuzzAddressBook(f *testing.F) {
+	f.Add([]byte(`{"a":{"seen":"host:1","announced":["[::1]:2","no port"]}}`))
+	f.Add([]byte("null"))
+	dir := f.TempDir()
+	f.Fuzz(func(t *testing.T, file []byte) {
+		must(t, os.WriteFile(filepath.Join(dir, "addresses.json"), file, 0o600))
+		load := func() *addressBook { return loadAddressBook(dir, slog.New(slog.DiscardHandler)) }
+		book := load()
+		book.seen("a", "host:7")
+		must(t, book.save())
+		if addrs := load().lookup("a"); len(addrs) == 0 || addrs[0] != "host:7" || !slices.Equal(addrs, book.lookup("a")) {
+			t.Errorf("remembered %q as %q", book.lookup("a"), addrs)
+		}
+	})
 }
 
 func FuzzAddresses(f *testing.F) {

@@ -15,7 +15,11 @@ import (
 
 const (
 	handshakeTimeout = 10 * time.Second
-	maxStreams       = 1 << 15
+	// packetSize crosses a 1280-byte link under IPv6. It stays fixed: QUIC can probe for a larger one but never goes
+	// back, and when a path then shrinks, data is lost while acknowledgements make the link look well.
+	packetSize = 1232
+	// maxStreams also bounds what a guest costs, because one frame can open them all before it is cut off.
+	maxStreams = 1 << 13
 	// Unread streams use up the connection's window, so it holds many of theirs.
 	streamWindow     = 4 << 20
 	connectionWindow = 64 * streamWindow
@@ -25,7 +29,8 @@ func quicConfig() *quic.Config {
 	return &quic.Config{
 		HandshakeIdleTimeout:           handshakeTimeout / 2,
 		MaxIdleTimeout:                 3 * meteredKeepAlive, // a backstop: links watch their own silence
-		InitialPacketSize:              1200,                 // crosses a 1280-byte link under IPv6
+		InitialPacketSize:              packetSize,
+		DisablePathMTUDiscovery:        true,
 		EnableDatagrams:                true,
 		MaxIncomingStreams:             maxStreams,
 		MaxIncomingUniStreams:          -1,
