@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cloopd/cloopd/drivers"
 	"github.com/cloopd/cloopd/drivers/git"
 	"github.com/cloopd/cloopd/policy"
 )
@@ -211,7 +212,7 @@ func (t *Tree) reset(ctx context.Context, db *git.DB) error {
 		return err
 	}
 	for _, stray := range survey.Strays {
-		if err := removeAll(filepath.Join(t.Dir, stray.Path)); err != nil {
+		if err := drivers.RemoveAll(filepath.Join(t.Dir, stray.Path)); err != nil {
 			return err
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cloopd/cloopd/drivers"
 	"github.com/cloopd/cloopd/drivers/git"
 )
 
@@ -45,7 +46,7 @@ func (s *Store) Sweep(liveAttempts map[string]bool) error {
 			held := s.held[dir]
 			s.mu.Unlock()
 			if !held {
-				errs = append(errs, removeAll(dir))
+				errs = append(errs, drivers.RemoveAll(dir))
 			}
 		}
 	}

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/bmatcuk/doublestar/v4"
-
 	"github.com/cloopd/cloopd/drivers/git"
 )
 
@@ -30,7 +28,7 @@ type ignorer struct {
 }
 
 type ignoreRule struct {
-	glob                        string
+	parts                       []string
 	negated, anchored, dirsOnly bool
 }
 
@@ -52,23 +50,10 @@ func parseIgnore(text string) []ignoreRule {
 		line, rule.negated = strings.CutPrefix(line, "!")
 		line, rule.dirsOnly = strings.CutSuffix(line, "/")
 		rule.anchored = strings.Contains(line, "/")
-		rule.glob = toGlob(strings.TrimPrefix(line, "/"))
+		rule.parts = splitPattern(strings.TrimPrefix(line, "/"))
 		rules = append(rules, rule)
 	}
 	return rules
-}
-
-// toGlob rewrites what git's patterns and doublestar's read differently.
-func toGlob(pattern string) string {
-	if strings.ContainsAny(pattern, "{}[") {
-		pattern = strings.NewReplacer(`\\`, `\\`, `\{`, `\{`, `\}`, `\}`, "{", `\{`, "}", `\}`,
-			"[:digit:]", "0-9", "[:alpha:]", "a-zA-Z", "[:alnum:]", "a-zA-Z0-9", "[:lower:]", "a-z", "[:upper:]", "A-Z",
-			"[:xdigit:]", "0-9a-fA-F", "[:space:]", " \t", "[:blank:]", " \t").Replace(pattern)
-	}
-	if strings.HasSuffix(pattern, "/**") {
-		pattern += "/*" // what is in the folder, not the folder
-	}
-	return pattern
 }
 
 // ignored reports whether git would ignore an untracked path.
@@ -108,13 +93,13 @@ func (g *ignorer) rulesOf(dir string) []ignoreRule {
 }
 
 func decide(rules []ignoreRule, name string, isDir bool) (ignored, decided bool) {
-	base := path.Base(name)
+	names := strings.Split(name, "/")
 	for _, rule := range slices.Backward(rules) {
-		subject := base
+		subject := names[len(names)-1:]
 		if rule.anchored {
-			subject = name
+			subject = names
 		}
-		if (isDir || !rule.dirsOnly) && doublestar.MatchUnvalidated(rule.glob, subject) {
+		if (isDir || !rule.dirsOnly) && matchPath(rule.parts, subject) {
 			return !rule.negated, true
 		}
 	}

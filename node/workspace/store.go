@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+
+	"github.com/cloopd/cloopd/drivers"
 )
 
 // DefaultMaxSource is the cap on one snapshot in transit and on one fetch.
@@ -163,7 +165,7 @@ func (s *Store) hold(under string) (string, error) {
 
 // drop deletes a held folder. What it cannot delete is left to Sweep.
 func (s *Store) drop(dir string) error {
-	err := removeAll(dir)
+	err := drivers.RemoveAll(dir)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.held, dir)

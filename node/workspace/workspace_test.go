@@ -34,7 +34,7 @@ func TestIgnorerAgreesWithGit(t *testing.T) {
 	check(t, run.Run(t.Context(), nil, nil, "init", "-q"))
 	var files []string
 	for _, folder := range []string{"", "a/", "a/a/", "a/b/", "b/", "b/a/b/"} {
-		for _, name := range []string{"x", "x.o", "ab", "{x}", "1", "#x", "x "} {
+		for _, name := range []string{"x", "x.o", "ab", "{x}", "1", "#x", "x ", "é"} {
 			files = append(files, folder+name)
 			write(t, filepath.Join(dir, folder+name), "")
 		}
@@ -50,7 +50,8 @@ func TestIgnorerAgreesWithGit(t *testing.T) {
 			for range random.IntN(3) {
 				text += pick("a", "b", "*", "**") + "/"
 			}
-			text += pick("a", "b", "x", "*", "**", "*.o", "?", "a*", "***", "[a-b]", "[!a]", "[^x]*", "[[:digit:]]", "{x}", "{a,b}", `\#x`, "#x", `x\ `, "[", `x\`)
+			text += pick("a", "b", "x", "*", "**", "*.o", "?", "a*", "***", "**x", "a?x", "a[!x]x", "??", "[[:punct:]]x", "[]x]", "[x-]", `[\w-\y]`, "[![:no:]]", "[[:x]", "[x-a]", "*a*b",
+				"[a-b]", "[!a]", "[^x]*", "[[:digit:]]", "{x}", "{a,b}", `\#x`, "#x", `x\ `, "[", `x\`)
 			text += pick("", "", "/", " ") + pick("\n", "\r\n")
 		}
 		return text

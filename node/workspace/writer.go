@@ -103,15 +103,6 @@ func (w writer) checkOut(db *git.DB, e git.Entry) (git.Entry, error) {
 	return e, err
 }
 
-// removeAll deletes a tree, also one from which a workload took the permissions.
-func removeAll(dir string) error {
-	if os.RemoveAll(dir) == nil {
-		return nil
-	}
-	unlock(dir)
-	return os.RemoveAll(dir)
-}
-
 // unlock gives the owner back the right to read a tree and change its folders,
 // as far as it can. No workload may be using it.
 func unlock(dir string) {

@@ -336,7 +336,7 @@ func TestGitWorkspace(t *testing.T) {
 func TestOwner(t *testing.T) {
 	t.Parallel()
 	if os.Getuid() != 0 {
-		t.Skip("root is missing: only root can give files away")
+		lacks(t, "root, who alone can give files away,")
 	}
 	w := newWorld(t, basic)
 	const uid = 61234
