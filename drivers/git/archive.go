@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"strings"
 
@@ -28,6 +29,11 @@ func Archive(w *tar.Writer, root *os.Root, e Entry, name string) error {
 		return err
 	}
 	defer file.Close()
+	return ArchiveFile(w, file, info, name)
+}
+
+// ArchiveFile adds an open regular file to w, as name. It returns io.EOF if the file shrinks meanwhile.
+func ArchiveFile(w *tar.Writer, file *os.File, info fs.FileInfo, name string) error {
 	header := tar.Header{Typeflag: tar.TypeReg, Name: name, Size: info.Size(), Mode: 0o644, ModTime: info.ModTime(), Format: tar.FormatGNU}
 	if info.Mode()&0o100 != 0 {
 		header.Mode = 0o755
@@ -35,7 +41,7 @@ func Archive(w *tar.Writer, root *os.Root, e Entry, name string) error {
 	if err := w.WriteHeader(&header); err != nil {
 		return err
 	}
-	_, err = io.CopyN(w, file, info.Size())
+	_, err := io.CopyN(w, file, info.Size())
 	return err
 }
 

@@ -13,13 +13,21 @@ import (
 	"github.com/cloopd/cloopd/policy"
 )
 
+// readFlags open a file of any kind without waiting on it.
+const readFlags = os.O_RDONLY | syscall.O_NONBLOCK | syscall.O_NOCTTY
+
 // OpenRegular opens a regular file of a tree that may be hostile. It never
 // leaves root and never waits on a FIFO.
 func OpenRegular(root *os.Root, name string) (*os.File, fs.FileInfo, error) {
-	file, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	file, err := root.OpenFile(name, readFlags, 0)
 	if err != nil {
 		return nil, nil, err
 	}
+	return onlyRegular(file, name)
+}
+
+// onlyRegular describes file, or closes it if it is not a regular one.
+func onlyRegular(file *os.File, name string) (*os.File, fs.FileInfo, error) {
 	info, err := file.Stat()
 	if err == nil && !info.Mode().IsRegular() {
 		err = fmt.Errorf("%q is not a regular file", name)

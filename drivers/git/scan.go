@@ -39,15 +39,35 @@ func OpenFolder(top, dir string) (Folder, error) {
 func (d Folder) Enter(name string) (Folder, error) { return d.open(name, d.Prefix+name+"/") }
 
 func (d Folder) open(name, prefix string) (Folder, error) {
+	fd, err := d.openAt(name, unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
+		return Folder{}, err
+	}
+	return Folder{file: os.NewFile(uintptr(fd), name), fd: fd, Prefix: prefix}, nil
+}
+
+// OpenRegular opens a regular file in d.
+func (d Folder) OpenRegular(name string) (*os.File, fs.FileInfo, error) {
+	fd, err := d.openAt(name, readFlags)
+	if err != nil {
+		return nil, nil, err
+	}
+	return onlyRegular(os.NewFile(uintptr(fd), name), d.Prefix+name)
+}
+
+func (d Folder) openAt(name string, flags int) (int, error) {
 	for {
-		fd, err := unix.Openat(d.fd, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+		fd, err := unix.Openat(d.fd, name, flags|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 		if err == nil {
-			return Folder{file: os.NewFile(uintptr(fd), name), fd: fd, Prefix: prefix}, nil
+			return fd, nil
 		} else if !errors.Is(err, unix.EINTR) {
-			return Folder{}, &fs.PathError{Op: "open", Path: d.Prefix + name, Err: err}
+			return 0, &fs.PathError{Op: "open", Path: d.Prefix + name, Err: err}
 		}
 	}
 }
+
+// Info describes the folder itself.
+func (d Folder) Info() (fs.FileInfo, error) { return d.file.Stat() }
 
 // Close closes the folder.
 func (d Folder) Close() { d.file.Close() }

@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -8,6 +9,7 @@ import (
 	"os/user"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/cloopd/cloopd/drivers/git"
@@ -139,5 +141,44 @@ func (t *Tree) readable(root *os.Root) func(git.Entry) bool {
 		}
 		info, err := root.Lstat(e.Path)
 		return err == nil && e.Mode != policy.ModeLink && allows(info, t.Caller.UID, groups, want)
+	}
+}
+
+// openAs opens the regular file at an absolute path if the user could, following no link. It judges
+// each folder and the file once they are open, since the user may swap any of them at any time.
+func openAs(name string, uid int, groups []int) (*os.File, fs.FileInfo, error) {
+	d, err := git.OpenFolder("/", ".")
+	if err != nil {
+		return nil, nil, err
+	}
+	defer func() { d.Close() }()
+	for part, rest, nested := strings.Cut(name[1:], "/"); ; part, rest, nested = strings.Cut(rest, "/") {
+		if info, err := d.Info(); err != nil || !allows(info, uid, groups, 1) {
+			return nil, nil, cmp.Or(err, fs.ErrPermission)
+		}
+		if !nested {
+			file, info, err := d.OpenRegular(part)
+			if err == nil && !allows(info, uid, groups, 4) {
+				return nil, nil, errors.Join(fs.ErrPermission, file.Close())
+			}
+			return file, info, err
+		}
+		inner, err := d.Enter(part)
+		if err != nil {
+			return nil, nil, err
+		}
+		d.Close()
+		d = inner
+	}
+}
+
+// opener returns how Outputs opens a file of the tree: in another user's bound folder, with that user's rights.
+func (t *Tree) opener(root *os.Root) func(name string) (*os.File, fs.FileInfo, error) {
+	if t.Kind != policy.WorkspaceBind || t.Caller.UID == os.Geteuid() {
+		return func(name string) (*os.File, fs.FileInfo, error) { return git.OpenRegular(root, name) }
+	}
+	groups, _ := lookUp(t.Caller)
+	return func(name string) (*os.File, fs.FileInfo, error) {
+		return openAs(filepath.Join(t.Dir, name), t.Caller.UID, groups)
 	}
 }

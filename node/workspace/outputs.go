@@ -55,10 +55,14 @@ func (t *Tree) Outputs(globs []string, w io.Writer, maxBytes int64) (files int, 
 		return 0, err
 	}
 	defer root.Close()
-	archive := tar.NewWriter(&git.CappedWriter{W: w, Left: maxBytes})
+	archive, open := tar.NewWriter(&git.CappedWriter{W: w, Left: maxBytes}), t.opener(root)
 	for _, name := range matches {
 		rel, _ := t.relative(name)
-		if err := git.Archive(archive, root, git.Entry{Path: name, Mode: policy.ModeFile}, rel); err != nil {
+		file, info, err := open(name)
+		if err == nil {
+			err = errors.Join(git.ArchiveFile(archive, file, info, rel), file.Close())
+		}
+		if err != nil {
 			return 0, fmt.Errorf("output %q: %w", rel, err)
 		}
 	}
@@ -72,7 +76,7 @@ func (t *Tree) findOutputs(globs []string, maxBytes int64) ([]string, error) {
 	}
 	defer root.Close()
 	var matches []string
-	readable := t.readable(root)
+	readable, open := t.readable(root), t.opener(root)
 	left := maxBytes - 1024 // the end of the archive
 	err = walk(context.Background(), t.Dir, t.Subdir, func(e git.Entry) (bool, error) {
 		rel, _ := t.relative(e.Path)
@@ -86,7 +90,7 @@ func (t *Tree) findOutputs(globs []string, maxBytes int64) ([]string, error) {
 		case e.Mode == 0 || !policy.MatchGlobs(globs, rel):
 			return false, nil
 		}
-		file, info, err := git.OpenRegular(root, e.Path)
+		file, info, err := open(e.Path)
 		if err != nil && e.Mode == policy.ModeLink {
 			return false, nil
 		} else if err != nil {

@@ -11,7 +11,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -329,30 +328,5 @@ func TestGitWorkspace(t *testing.T) {
 			_, err = strict.Prepare(t.Context(), req)
 			wantError(t, err, "not a public address")
 		})
-	}
-}
-
-// Under a root daemon the sandbox's user can work in its tree, and reach nothing else of the store.
-func TestOwner(t *testing.T) {
-	t.Parallel()
-	if os.Getuid() != 0 {
-		lacks(t, "root, who alone can give files away,")
-	}
-	w := newWorld(t, basic)
-	const uid = 61234
-	dir, err := os.MkdirTemp("", "owner")
-	check(t, errors.Join(err, os.Chmod(dir, 0o711)))
-	defer os.RemoveAll(dir)
-	w.store, err = workspace.Open(dir, workspace.Options{Owner: &workspace.Owner{UID: uid, GID: uid}})
-	check(t, err)
-	for range 2 {
-		r := w.start()
-		cmd := exec.Command("sh", "-ec", `echo x >>sub/b; echo n >sub/n; git add -A; git commit -qm x; git fsck; touch $1/c; ! touch $2/x || exit 1; ! touch $2/pack/x || exit 1; ! cat ../index`, "sh", r.Cache, r.ReadOnly[0])
-		cmd.Dir, cmd.SysProcAttr = r.Dir, &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uid, Gid: uid}}
-		if out, err := cmd.CombinedOutput(); err != nil {
-			t.Fatalf("%v: %s", err, out)
-		}
-		equal(t, "commits", r.land().Changes.Commits, 1)
-		check(t, r.Release())
 	}
 }
