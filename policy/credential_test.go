@@ -15,3 +15,13 @@ func TestLooksLikeCredential(t *testing.T) {
 		}
 	}
 }
+
+// A private key stays home whatever its file is called and whatever comes before it.
+func FuzzLooksLikeCredential(f *testing.F) {
+	f.Add("key.example", []byte("Bag Attributes"))
+	f.Fuzz(func(t *testing.T, name string, before []byte) {
+		if !LooksLikeCredential(name, []byte(string(before)+"\n-----BEGIN PRIVATE KEY-----\n")) {
+			t.Errorf("a key in %q after %q passes", name, before)
+		}
+	})
+}

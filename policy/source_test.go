@@ -51,3 +51,29 @@ func TestMatchGlobs(t *testing.T) {
 		t.Error("a malformed pattern passes")
 	}
 }
+
+// What passes can be neither an option, a refspec nor a password to git.
+func FuzzCheckRepo(f *testing.F) {
+	f.Add("https://example.com:8443/a@b.git", "refs/heads/a")
+	f.Fuzz(func(t *testing.T, address, ref string) {
+		if CheckRepo(address, ref) != nil {
+			return
+		}
+		scheme, rest, _ := strings.Cut(address, "://")
+		authority, _, _ := strings.Cut(rest, "/")
+		if (scheme != "https" && scheme != "http" && scheme != "git") || authority == "" || authority[0] == '-' || strings.Contains(authority, "@") ||
+			strings.HasPrefix(ref, "-") || strings.ContainsAny(ref, ":*\n\x00") {
+			t.Errorf("%q at %q passes", ref, address)
+		}
+	})
+}
+
+// A pattern that matches a folder matches all in it.
+func FuzzMatchGlobs(f *testing.F) {
+	f.Add("{a,b}/**/[c-d]*", "a/x/c")
+	f.Fuzz(func(t *testing.T, glob, name string) {
+		if globs := []string{glob}; CheckGlobs(globs) == nil && MatchGlobs(globs, name) && !MatchGlobs(globs, name+"/inner") {
+			t.Errorf("%q matches %q and not what it holds", glob, name)
+		}
+	})
+}

@@ -138,3 +138,12 @@ func FuzzVetLinks(f *testing.F) {
 		}
 	})
 }
+
+func FuzzPathFault(f *testing.F) {
+	f.Add("a/.gitx/..b")
+	f.Fuzz(func(t *testing.T, name string) {
+		if PathFault(name) == "" && (!filepath.IsLocal(name) || filepath.Clean(name) != name || strings.Contains(strings.ToLower("/"+name+"/"), "/.git/")) {
+			t.Errorf("%q passes", name)
+		}
+	})
+}

@@ -3,6 +3,7 @@ package git
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -196,6 +197,28 @@ func FuzzAddLoose(f *testing.F) {
 		size, err := q.AddLoose(&file, 100)
 		if (err == nil && size > 100) || (err != nil && !errors.Is(err, ErrDamaged) && !errors.Is(err, ErrTooLarge)) {
 			t.Errorf("size %d, error %v", size, err)
+		}
+	})
+}
+
+func FuzzParsePackIndex(f *testing.F) {
+	f.Add(uint32(2), []byte(strings.Repeat("x", 50)))
+	f.Fuzz(func(t *testing.T, count uint32, table []byte) {
+		head := binary.BigEndian.AppendUint32(append([]byte(packIndexMagic), make([]byte, 255*4)...), count)
+		if got, want := len(parsePackIndex(SHA1, append(head, table...))), min(int64(count), int64(len(table)/20)); int64(got) != want {
+			t.Errorf("got %d objects, want %d", got, want)
+		}
+		if got := parsePackIndex(SHA1, table); len(got) > len(table)/20 {
+			t.Errorf("%d objects in %d bytes", len(got), len(table))
+		}
+	})
+}
+
+func FuzzParseID(f *testing.F) {
+	f.Add(strings.Repeat("aB", 20))
+	f.Fuzz(func(t *testing.T, text string) {
+		if id := ParseID(text); id != "" && (id.String() != strings.ToLower(text) || !policy.IsObjectID(id.String())) {
+			t.Errorf("%q is read as %s", text, id)
 		}
 	})
 }

@@ -124,7 +124,6 @@ func (c *CappedWriter) Write(p []byte) (int, error) {
 
 // packed returns the objects in the quarantine's packs, from the indexes that git made of them.
 func (q *Quarantine) packed() (map[ID]bool, error) {
-	const names = 8 + 256*4 // past the header and the fan-out table, whose last entry is the count
 	ids := map[ID]bool{}
 	files, err := os.ReadDir(filepath.Join(q.Dir, "pack"))
 	for _, file := range files {
@@ -135,15 +134,26 @@ func (q *Quarantine) packed() (map[ID]bool, error) {
 		if err != nil {
 			return nil, err
 		}
-		if len(data) < names || string(data[:8]) != "\xfftOc\x00\x00\x00\x02" {
-			continue
-		}
-		table, size := string(data[names:]), q.Format.size()
-		for n := binary.BigEndian.Uint32(data[names-4:]); n > 0 && len(table) >= size; n-- {
-			ids[ID(table[:size])], table = true, table[size:]
+		for _, id := range parsePackIndex(q.Format, data) {
+			ids[id] = true
 		}
 	}
 	return ids, err
+}
+
+const packIndexMagic = "\xfftOc\x00\x00\x00\x02"
+
+// parsePackIndex returns the objects that a pack's index lists, or none if it is not of version 2.
+func parsePackIndex(f Format, data []byte) (ids []ID) {
+	const names = len(packIndexMagic) + 256*4 // past the fan-out table, whose last entry is the count
+	if len(data) < names || string(data[:len(packIndexMagic)]) != packIndexMagic {
+		return nil
+	}
+	table := string(data[names:])
+	for n := binary.BigEndian.Uint32(data[names-4:]); n > 0 && len(table) >= f.size(); n-- {
+		ids, table = append(ids, ID(table[:f.size()])), table[f.size():]
+	}
+	return ids
 }
 
 // AddLoose takes in a loose object of at most limit bytes under the name that

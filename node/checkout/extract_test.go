@@ -106,3 +106,14 @@ func FuzzParseStage(f *testing.F) {
 		}
 	})
 }
+
+func FuzzParseSettings(f *testing.F) {
+	f.Add("core.filemode\nfalse\x00", "two\nlines")
+	f.Fuzz(func(t *testing.T, earlier, value string) {
+		value = strings.ReplaceAll(value, "\x00", "")
+		s := parseSettings(earlier + "\x00core.filemode\n" + value + "\x00core.autocrlf\x00")
+		if s["core.filemode"] != value || !s.on("core.autocrlf", false) {
+			t.Errorf("got %q", s)
+		}
+	})
+}

@@ -20,6 +20,11 @@ func readSettings(ctx context.Context, r git.Runner) (settings, error) {
 	if failed := (*git.Error)(nil); errors.As(err, &failed) && failed.Code == 1 {
 		err = nil // none is set
 	}
+	return parseSettings(out), err
+}
+
+// parseSettings reads records of the form "NAME\nVALUE". The last one of a name wins.
+func parseSettings(out string) settings {
 	s := settings{}
 	for _, record := range records(out) {
 		name, value, given := strings.Cut(record, "\n")
@@ -28,7 +33,7 @@ func readSettings(ctx context.Context, r git.Runner) (settings, error) {
 		}
 		s[name] = value
 	}
-	return s, err
+	return s
 }
 
 // records splits the output of a git command that was given -z.

@@ -179,3 +179,24 @@ func FuzzRestore(f *testing.F) {
 		}
 	})
 }
+
+// Whatever the workload writes, its HEAD is nothing or a name that its own files hold.
+func FuzzReadHead(f *testing.F) {
+	id := strings.Repeat("a", 40)
+	f.Add("ref: refs/heads/work\n", id+"\n", "")
+	f.Add("ref: refs/heads/packed\n", "", "# pack-refs\n"+id+" refs/heads/packed\n")
+	f.Add("ref: ../outside\n", "", "")
+	dir := f.TempDir()
+	write(f, dir+"/outside", strings.Repeat("b", 40))
+	root, err := os.OpenRoot(dir)
+	check(f, err)
+	defer root.Close()
+	f.Fuzz(func(t *testing.T, head, loose, packed string) {
+		write(t, dir+"/.git/HEAD", head)
+		write(t, dir+"/.git/refs/heads/work", loose)
+		write(t, dir+"/.git/packed-refs", packed)
+		if got, _ := readHead(root); !strings.Contains(strings.ToLower(head+loose+packed), got.String()) {
+			t.Errorf("got %s", got)
+		}
+	})
+}

@@ -20,29 +20,35 @@ func needLFS(t *testing.T, setup string) {
 }
 
 // In every state of a checkout the workload gets the user's bytes, the user
-// keeps everything as it was, and the branch is `git add -A` plus the run's edit.
+// keeps everything as it was, and the branch is `git add -A` plus the run's edits.
 func TestStates(t *testing.T) {
 	for name, c := range map[string]struct{ setup, in string }{
 		"clean": {setup: basic},
 		"dirty": {setup: basic + `echo staged >s; git add s; echo unstaged >>s; echo more >>a; rm sub/b; mkdir -p new/deep; printf '\0\1\2' >new/deep/bin
 			echo '#!/bin/sh' >tool; chmod +x tool; ln -s a link; ln -s /etc/hostname out; : >empty; : >later; git add -N later`},
-		"odd names":       {setup: basic + `for n in 'a b' '-rf' ':(top)x' '*' 'é' 'q"q' 'back\slash' 'a.b' 'sub-x' "$(printf 'new\nline')" "$(printf 'tab\tx')"; do echo x >"./$n"; done`},
-		"kinds swapped":   {setup: basic + `rm a; mkdir a; echo x >a/x; mv sub real; ln -s real sub`},
-		"no commit":       {setup: `git init -q; echo a >a; git add a; echo b >b`},
-		"empty":           {setup: `git init -q`},
-		"detached":        {setup: basic + `git checkout -q --detach; echo x >>a`},
-		"mid-merge":       {setup: basic + `git checkout -qb other; echo x >a; git commit -qam x; git checkout -q main; echo y >a; git commit -qam y; ! git merge -q other`},
-		"tracked ignored": {setup: basic + `echo x >kept.log; git add -f kept.log`},
-		"shallow":         {setup: `mkdir o; cd o; ` + basic + `echo x >>a; git commit -qam two; cd ..; git clone -q --depth 1 "file://$PWD/o" c; echo y >>c/a`, in: "c"},
-		"worktree":        {setup: `mkdir o; cd o; ` + basic + `git worktree add -q ../w; echo y >>../w/a`, in: "w"},
-		"sha256":          {setup: `git init -q --object-format=sha256; ` + basic + `echo x >>a`},
-		"split index":     {setup: basic + `git config core.splitIndex true; git config index.version 4; git config core.autocrlf input; git update-index --index-version 4; printf 'x\r\n' >>a`},
-		"autocrlf":        {setup: basic + `git config core.autocrlf true; rm a sub/b; git checkout -q .; printf 'x\r\n' >>a; printf 'n\r\n' >n`},
-		"committed crlf":  {setup: basic + `printf 'x\r\n' >dos; git add dos; git commit -qm dos; echo '* text=auto' >.gitattributes; printf 'y\r\n' >>dos`},
-		"filter":          {setup: basic + `git config filter.up.clean 'tr a-z A-Z'; git config filter.up.smudge 'tr A-Z a-z'; echo '*.up filter=up' >.gitattributes; echo abc >x.up; git add -A; git commit -qm up; echo def >y.up`},
-		"lfs":             {setup: lfs + `seq 600 >new.bin`},
-		"assumed":         {setup: basic + `git update-index --assume-unchanged a; echo local >>a`},
-		"many":            {setup: basic + `for i in $(seq 100); do echo $i >f$i; done`},
+		"odd names":                 {setup: basic + `for n in 'a b' '-rf' ':(top)x' '*' 'é' 'q"q' 'back\slash' 'a.b' 'sub-x' "$(printf 'new\nline')" "$(printf 'tab\tx')"; do echo x >"./$n"; done`},
+		"kinds swapped":             {setup: basic + `rm a; mkdir a; echo x >a/x; mv sub real; ln -s real sub`},
+		"no commit":                 {setup: `git init -q; echo a >a; git add a; echo b >b`},
+		"empty":                     {setup: `git init -q`},
+		"detached":                  {setup: basic + `git checkout -q --detach; echo x >>a`},
+		"mid-merge":                 {setup: basic + `git checkout -qb other; echo x >a; git commit -qam x; git checkout -q main; echo y >a; git commit -qam y; ! git merge -q other`},
+		"tracked ignored":           {setup: basic + `echo x >kept.log; git add -f kept.log`},
+		"shallow":                   {setup: `mkdir o; cd o; ` + basic + `echo x >>a; git commit -qam two; cd ..; git clone -q --depth 1 "file://$PWD/o" c; echo y >>c/a`, in: "c"},
+		"worktree":                  {setup: `mkdir o; cd o; ` + basic + `git worktree add -q ../w; echo y >>../w/a`, in: "w"},
+		"sha256":                    {setup: `git init -q --object-format=sha256; ` + basic + `echo x >>a`},
+		"split index":               {setup: basic + `git config core.splitIndex true; git config index.version 4; git config core.autocrlf input; git update-index --index-version 4; printf 'x\r\n' >>a`},
+		"autocrlf":                  {setup: basic + `git config core.autocrlf true; rm a sub/b; git checkout -q .; printf 'x\r\n' >>a; printf 'n\r\n' >n`},
+		"committed crlf":            {setup: basic + `printf 'x\r\n' >dos; git add dos; git commit -qm dos; echo '* text=auto' >.gitattributes; printf 'y\r\n' >>dos`},
+		"filter":                    {setup: basic + `git config filter.up.clean 'tr a-z A-Z'; git config filter.up.smudge 'tr A-Z a-z'; echo '*.up filter=up' >.gitattributes; echo abc >x.up; git add -A; git commit -qm up; echo def >y.up`},
+		"lfs":                       {setup: lfs + `seq 600 >new.bin`},
+		"assumed":                   {setup: basic + `git update-index --assume-unchanged a; echo local >>a`},
+		"many":                      {setup: basic + `for i in $(seq 100); do echo $i >f$i; done`},
+		"staged delete":             {setup: basic + `git rm -q --cached a; git mv sub/b c`},
+		"sha256 no commit":          {setup: `git init -q --object-format=sha256; echo a >a`},
+		"submodule not checked out": {setup: `mkdir o t; cd o; ` + basic + `cd ../t; ` + basic + `git submodule -q add ../o lib; git commit -qm lib; cd ..; git clone -q t c`, in: "c"},
+		"nested submodules": {setup: `mkdir o m t; cd o; ` + basic + `cd ../m; ` + basic + `git submodule -q add ../o inner; git commit -qm inner
+			cd ../t; ` + basic + `git submodule -q add ../m lib; git submodule -q update --init --recursive; git commit -qm lib; echo x >>lib/inner/a`, in: "t"},
+		"lfs in a submodule": {setup: `mkdir lib; cd lib; ` + lfs + `cd ..; git init -q; git submodule -q add ./lib lib; git commit -qm lib`},
 		"submodule": {setup: `mkdir o t; cd o; ` + basic + `cd ../t; ` + basic + `git submodule -q add ../o lib; git commit -qm lib
 			cd lib; echo x >>a; git commit -qam moved; echo y >>a; echo u >u`, in: "t"},
 	} {
@@ -62,9 +68,15 @@ func TestStates(t *testing.T) {
 			equal(t, "changes of an idle run", r.result().Changes.Head, "")
 			equal(t, "the user's state", state(), before)
 
-			equal(t, "status after an edit", r.box(`echo made >made; git status --porcelain`), "?? made")
-			equal(t, "files changed", r.land().Changes.Files, 1)
-			want := w.sh(`echo made >made; git add -A; git write-tree`)
+			equal(t, "status after an edit", r.box(`echo one >made; git add made; git commit -qm own; echo left >left; git status --porcelain`), "?? left")
+			res := r.land()
+			equal(t, "commits and files", [2]int{res.Changes.Commits, res.Changes.Files}, [2]int{2, 2})
+			var stat strings.Builder
+			check(t, w.repo().Diff(t.Context(), res, &stat, checkout.DiffOptions{Stat: true}))
+			equal(t, "the diff", stat.String(), " left | 1 +\n made | 1 +\n 2 files changed, 2 insertions(+)\n")
+			check(t, w.repo().Apply(t.Context(), res))
+			equal(t, "files after apply", contents(t, w.dir), contents(t, r.Dir))
+			want := w.sh(`git add -A; git write-tree`)
 			equal(t, "the branch's tree", w.sh(`git rev-parse cloop/r1^{tree}`), want)
 			if head := r.snap.Source.Head; head != "" {
 				equal(t, "where the branch stands", w.sh(`git merge-base HEAD cloop/r1`), head)

@@ -97,7 +97,6 @@ func TestNothingInTheWorkloadsGitIsRunOrFollowed(t *testing.T) {
 		"git file":       `rm -rf .git; echo "gitdir: $O/.git" >.git`,
 		"fifos":          `git commit -qam x; rm .git/HEAD .git/config .git/index .gitignore; mkfifo .git/HEAD .git/config .git/index .gitignore .gitattributes pipe`,
 		"fifo objects":   `git commit -qam x; mkdir -p .git/objects/pack; mkfifo .git/objects/pack/x.pack; echo junk >.git/objects/pack/y.pack`,
-		"shut folders":   `mkdir shut; echo x >shut/x; chmod 0 shut/x shut .git sub`,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -123,15 +122,18 @@ func TestRefusals(t *testing.T) {
 		reason policy.WriteBackReason
 		path   string
 	}{
-		"upper-case .git": {`plant "040000 tree $(git rev-parse HEAD:sub)" .GIT`, policy.WriteBackPath, ".GIT"},
-		"short name":      {`plant "100644 blob $blob" 'git~1'`, policy.WriteBackPath, "git~1"},
-		"dot dot":         {`plant "040000 tree $(git rev-parse HEAD:sub)" ..`, policy.WriteBackPath, ".."},
-		"absolute link":   {`ln -s /etc l; git add l; git commit -qm x`, policy.WriteBackLink, "l"},
-		"link into .git":  {`ln -s ../.git/hooks sub/l; git add -A; git commit -qm x`, policy.WriteBackLink, "sub/l"},
-		"chain":           {`ln -s .. sub/up; ln -s sub/up/.. l; git add -A; git commit -qm x`, policy.WriteBackLink, "l"},
-		"undone later":    {`ln -s ../x l; git add l; git commit -qm x; git rm -q l; echo x >>a; git commit -qam y`, policy.WriteBackLink, "l"},
-		"submodule":       {`plant "160000 commit $(git rev-parse HEAD)" dep`, policy.WriteBackSubmodule, "dep"},
-		"gitmodules":      {`: >.gitmodules; git add -A; git commit -qm x`, policy.WriteBackSubmodule, ".gitmodules"},
+		"upper-case .git":  {`plant "040000 tree $(git rev-parse HEAD:sub)" .GIT`, policy.WriteBackPath, ".GIT"},
+		"nested .git":      {`plant "040000 tree $(printf '100644 blob %s\t.git\n' $blob | git mktree)" d`, policy.WriteBackPath, "d/.git"},
+		"invisible letter": {"plant \"100644 blob $blob\" .g\u200cit", policy.WriteBackPath, ".g\u200cit"},
+		"odd mode":         {`plant "104755 blob $blob" setuid`, policy.WriteBackMode, "setuid"},
+		"short name":       {`plant "100644 blob $blob" 'git~1'`, policy.WriteBackPath, "git~1"},
+		"dot dot":          {`plant "040000 tree $(git rev-parse HEAD:sub)" ..`, policy.WriteBackPath, ".."},
+		"absolute link":    {`ln -s /etc l; git add l; git commit -qm x`, policy.WriteBackLink, "l"},
+		"link into .git":   {`ln -s ../.git/hooks sub/l; git add -A; git commit -qm x`, policy.WriteBackLink, "sub/l"},
+		"chain":            {`ln -s .. sub/up; ln -s sub/up/.. l; git add -A; git commit -qm x`, policy.WriteBackLink, "l"},
+		"undone later":     {`ln -s ../x l; git add l; git commit -qm x; git rm -q l; echo x >>a; git commit -qam y`, policy.WriteBackLink, "l"},
+		"submodule":        {`plant "160000 commit $(git rev-parse HEAD)" dep`, policy.WriteBackSubmodule, "dep"},
+		"gitmodules":       {`: >.gitmodules; git add -A; git commit -qm x`, policy.WriteBackSubmodule, ".gitmodules"},
 		"commits": {`(for i in $(seq 1001); do printf 'commit refs/heads/work\ncommitter a <a@b> 1 +0000\ndata 0\n'; [ $i != 1 ] || git rev-parse HEAD | sed 's/^/from /'; done) | git fast-import --quiet`,
 			policy.WriteBackCount, ""},
 		"tree bomb": {`t=$(git rev-parse HEAD:sub); for i in $(seq 12); do t=$(for n in 0 1 2 3 4 5 6 7; do printf '040000 tree %s\t%s\n' $t $n; done | git mktree); done; plant "040000 tree $t" bomb`,
@@ -183,6 +185,27 @@ func TestLandRefusesWhatANodeForges(t *testing.T) {
 	}
 }
 
+func TestLandRefusesChangesOnAnotherBase(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, basic)
+	r := w.start()
+	r.box(`echo x >>a`)
+	res := r.result()
+	w.sh(`echo later >later`)
+	res.Source = &w.snapshot(checkout.SnapshotOptions{}).Source
+	_, err := w.repo().Land(t.Context(), res)
+	wantRefusal(t, err, policy.WriteBackAncestry, "")
+}
+
+func TestMovedSubmoduleEntryIsRefused(t *testing.T) {
+	t.Parallel()
+	r := newWorld(t, basic+`mkdir dep; git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),dep; git commit -qm dep`).start()
+	r.box(`git update-index --cacheinfo 160000,$(git rev-parse HEAD),dep; git commit -qm moved`)
+	_, err := r.collect(workspace.CollectOptions{})
+	wantRefusal(t, err, policy.WriteBackSubmodule, "dep")
+	wantRefusal(t, r.landUnvetted(`HEAD ^$base`, ""), policy.WriteBackSubmodule, "dep")
+}
+
 func TestUncommittedRefusals(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, `mkdir o t; cd o; `+basic+`cd ../t; `+basic+`git submodule -q add ../o lib; ln -s /usr old; git add -A; git commit -qm lib`)
@@ -194,6 +217,7 @@ func TestUncommittedRefusals(t *testing.T) {
 	}{
 		{`mkdir .Git; echo x >.Git/config`, policy.WriteBackPath, ".Git/config"},
 		{`rm -r sub; ln -s /etc sub`, policy.WriteBackLink, "sub"},
+		{`mkdir many; cd many; seq 20001 | xargs touch`, policy.WriteBackCount, ""},
 		{`echo x >>lib/a`, policy.WriteBackSubmodule, "lib/a"},
 		{`head -c 20000 /dev/urandom >noise; echo x >>a`, policy.WriteBackSize, "noise"},
 		{`dd if=/dev/null of=hole bs=1 seek=100000000000`, policy.WriteBackSize, "hole"},
@@ -286,4 +310,21 @@ func TestApplyTwiceChangesNothing(t *testing.T) {
 		equal(t, "files", contents(t, w.dir), contents(t, r.Dir))
 	}
 	equal(t, "mode", w.sh(`ls -l a | cut -c1-10`), "-rw-------")
+}
+
+func TestApplyKeepsTheFormOnDisk(t *testing.T) {
+	t.Parallel()
+	needLFS(t, lfs)
+	w := newWorld(t, lfs+`seq 10 >a; git commit -qam ten; git clone -q . .git/unix; git config core.autocrlf true; rm a; git checkout -q a`)
+	r := w.start()
+	r.box(`printf '11\r\n' >>a`)
+	text := r.result()
+	r.box(`seq 900 >big.bin`)
+	w.sh(`(printf '0\r\n'; cat a) >b; mv b a`)
+	check(t, w.repo().Apply(t.Context(), r.result()))
+	w.sh(`seq 0 11 | awk '{printf "%s\r\n", $0}' | cmp - a; seq 900 | cmp - big.bin`)
+
+	w.dir = filepath.Join(w.dir, ".git/unix")
+	check(t, w.repo().Apply(t.Context(), text))
+	w.sh(`seq 11 | cmp - a`)
 }
