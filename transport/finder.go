@@ -187,6 +187,9 @@ func (f *finder) detour(o outlook) {
 	for _, addr := range o.addrs {
 		f.once("aim "+addr, func() { f.aim(addr, blind) })
 	}
+	if o.metered && o.beat == pathTCP {
+		return // each end has the other's addresses, so knocks alone find UDP again
+	}
 	f.overTCP(o)
 	f.e.lan.query(f.p.id)
 	if o.why != forAsker {

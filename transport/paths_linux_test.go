@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -143,6 +144,20 @@ func serveProxy(t *testing.T, host *netlab.Host, allowed string) {
 	})
 }
 
+// Packets that outgrow a link vanish, while small ones go on arriving and make the connection look well.
+func TestLinkThatShrinksUnderAConnection(t *testing.T) {
+	t.Parallel()
+	lab := netlab.New(t)
+	a, b := newProcess(t, "a", lab.Host()), newProcess(t, "b", lab.Host())
+	startAll([]Member{a.anchor(), b.worker()}, a, b)
+	for lane := range laneCount {
+		a.do(order{To: b.id, Lane: lane, Mirror: 4 << 20}) // time for any probing to settle on larger packets
+	}
+	b.do(order{To: a.id, Chatter: true})
+	b.host.SetMTU(1280)
+	a.exchangeWith(b)
+}
+
 func TestSlowLossyLinkLosesNobody(t *testing.T) {
 	t.Parallel()
 	lab := netlab.New(t)
@@ -189,29 +204,39 @@ func TestMeteredNodeIdlesUnderAMegabyteAnHour(t *testing.T) {
 		p := newProcess(t, name, lab.Host())
 		nodes, roster = append(nodes, p), append(roster, p.anchor())
 	}
-	worker, metered := newProcess(t, "worker", lab.Host()), newProcess(t, "metered", lab.HostBehind(netlab.Cone))
-	metered.spec.Metered = true
+	worker := newProcess(t, "worker", lab.Host())
 	// The anchors search all along for a member that is down.
-	roster = append(roster, worker.worker(), metered.worker(), Member{ID: idOf("absent")})
-	startAll(roster, append(nodes, worker, metered)...)
-	// Each connection probes for its packet size once, a step at each exchange; these calls get that over with.
-	for range 20 {
-		for _, p := range nodes {
-			p.do(order{To: metered.id, Mirror: 1})
-			time.Sleep(20 * time.Millisecond)
+	roster = append(roster, worker.worker(), Member{ID: idOf("absent")})
+	var metered []*process
+	for _, path := range []string{"direct", "tcp"} {
+		m := newProcess(t, path, lab.HostBehind(netlab.Cone))
+		m.spec.Metered = true
+		m.host.BlockUDP(path == "tcp")
+		metered, roster = append(metered, m), append(roster, m.worker())
+	}
+	startAll(roster, slices.Concat(nodes, metered, []*process{worker})...)
+	for _, p := range nodes {
+		for _, m := range metered {
+			p.awaitPath(m, m.spec.Name)
 		}
 	}
-	// What is measured is a rate, so this test does wait for a time: two keep-alive periods.
-	setup, began := metered.host.Traffic(), time.Now()
+	// What is measured is a rate, so this test does wait for a time: until the handshakes that UDP never carried have
+	// been given up, then for two keep-alive periods.
+	time.Sleep(handshakeTimeout)
+	setup, began := []int64{metered[0].host.Traffic(), metered[1].host.Traffic()}, time.Now()
 	time.Sleep(2*meteredKeepAlive + 3*sweepInterval)
-	hourly := float64(metered.host.Traffic()-setup) / time.Since(began).Hours()
-	t.Logf("%d kB to connect, then %.0f kB an hour", setup/1000, hourly/1000)
-	if hourly >= 1e6 {
-		t.Errorf("the node moved %.0f bytes an hour", hourly)
+	for i, m := range metered {
+		hourly := float64(m.host.Traffic()-setup[i]) / time.Since(began).Hours()
+		t.Logf("%s: %d kB to connect, then %.0f kB an hour", m.spec.Name, setup[i]/1000, hourly/1000)
+		if hourly >= 1e6 {
+			t.Errorf("%s: the node moved %.0f bytes an hour", m.spec.Name, hourly)
+		}
 	}
 	for _, p := range nodes {
-		if r := p.do(order{To: metered.id, Mirror: 10}); !r.Peer.Alive {
-			t.Errorf("after the silence %s reads %+v", p.spec.Name, r.Peer)
+		for _, m := range metered {
+			if r := p.do(order{To: m.id, Mirror: 10}); !r.Peer.Alive {
+				t.Errorf("after the silence %s reads %+v", p.spec.Name, r.Peer)
+			}
 		}
 	}
 }
