@@ -127,9 +127,6 @@ func (s *Store) fetchAs(ctx context.Context, p *project, f git.Format, from remo
 	run := runnerFor(dir).With("GIT_ALLOW_PROTOCOL=http:https:git")
 	run.Config = from.config
 	depth := max(ws.Depth, 1)
-	if ws.Depth < 0 {
-		depth = 1<<31 - 1
-	}
 	err = s.withinCap(ctx, dir, func(ctx context.Context) error {
 		return run.Run(ctx, nil, nil, "fetch", "--quiet", "--no-tags", "--depth="+strconv.Itoa(depth), "--", from.url, cmp.Or(ws.Ref, "HEAD"))
 	})
