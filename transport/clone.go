@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"io"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -22,17 +23,25 @@ func (e *Endpoint) lookForTwin(addrs []string, window time.Duration) {
 	e.ask(e.self, Control, window)
 }
 
-// faceTwin settles an incoming link that has this node's own key. The process that has run longer goes on.
+// faceTwin settles a link that has this node's own key. Each process decides only whether to stop itself, the one
+// that was dialled first, so that two estimates of who is older cannot stop both.
 func (e *Endpoint) faceTwin(l *link) error {
 	switch {
 	case l.boot == e.boot:
 		return errors.New("this process dialled itself")
-	case l.began.After(e.began):
-		_ = l.conn.CloseWithError(closeCloned, "")
-	default:
+	case yields(time.Since(e.began), l.began.Sub(e.began), l.rtt(), e.boot < l.boot):
 		offer(e.fatal, ErrCloned)
+	case !l.dialled && WriteMessage(l.notes, e.greeting(Control, 0)) == nil:
+		_, _ = io.Copy(io.Discard, l.notes) // until the twin has read it and hung up
 	}
 	return ErrCloned
+}
+
+// yields reports whether a process must stop for its twin, given how much older than the twin it seems. Delay makes
+// the twin seem younger, so a negative lead is proof. A lead within the delay is a tie; if a few seconds of meetings
+// have not settled it, the lot does.
+func yields(uptime, lead, rtt time.Duration, losesLot bool) bool {
+	return lead < 0 || losesLot && lead < headStart(rtt) && uptime > twinWindow/2
 }
 
 // arbitrate decides between a new link and those of another process with the same key. Only two processes that both

@@ -212,7 +212,7 @@ func (e *Endpoint) heed(from ID, boot uint64, err error) {
 		signal(e.changed)
 	case closed.ErrorCode == closeRevoked && p.anchor:
 		offer(e.fatal, ErrRevoked)
-	case closed.ErrorCode == closeCloned && (p.anchor || p == e.self):
+	case closed.ErrorCode == closeCloned && p.anchor:
 		offer(e.fatal, ErrCloned)
 	case closed.ErrorCode == closeCloned:
 		e.lookForTwin(strings.Fields(closed.ErrorMessage), twinWindow)

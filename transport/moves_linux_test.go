@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/cloopd/cloopd/test/netlab"
 )
@@ -126,13 +127,33 @@ func TestCloneOnTheLANIsFoundByMulticastDNS(t *testing.T) {
 	mustAllGoOn(original)
 }
 
+func TestOneOfTwinsStartedTogetherGoesOn(t *testing.T) {
+	t.Parallel()
+	lab := netlab.New(t)
+	a, b := newProcess(t, "a", lab.Host()), newProcess(t, "a", lab.Host())
+	b.host.SetDelay(250 * time.Millisecond) // more than lies between their starts
+	startAll([]Member{{ID: a.id, Anchor: true}}, a, b)
+	eventually(t, "one is stopped", func() bool { return a.do(order{}).Fatal+b.do(order{}).Fatal != "" })
+	if a.fatal != "" {
+		a, b = b, a
+	}
+	b.kill()
+	// By the time a newcomer has gone through the slow link, whatever the twin sent has arrived.
+	c := newProcess(t, "c", b.host)
+	c.start(a.anchor())
+	c.do(order{To: a.id, Mirror: 1})
+	mustAllGoOn(a)
+}
+
 func TestOriginalThatReturnsDisplacesItsClone(t *testing.T) {
 	t.Parallel()
 	lab := netlab.New(t)
 	a := newProcess(t, "a", lab.Host())
 	original, clone := newProcess(t, "b", lab.HostBehind(netlab.Cone)), newProcess(t, "b", lab.HostBehind(netlab.Cone))
 	lab.Isolate(original.host)
-	startAll([]Member{a.anchor(), original.worker()}, a, original, clone)
+	startAll([]Member{a.anchor(), original.worker()}, a, original)
+	time.Sleep(time.Second) // an anchor tells ages apart only to within the delay of a greeting
+	clone.start(a.anchor(), original.worker())
 	a.awaitPath(clone, "direct")
 	lab.Heal()
 	clone.awaitFatal(ErrCloned)

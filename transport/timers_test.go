@@ -45,6 +45,27 @@ func TestSilenceIsJudgedByTheRoundTrip(t *testing.T) {
 	}
 }
 
+func TestExactlyOneTwinYields(t *testing.T) {
+	const delay = 150 * ms
+	for _, c := range []struct {
+		gap, uptime              time.Duration
+		olderLosesLot            bool
+		olderStops, youngerStops bool
+	}{
+		{time.Second, 2 * time.Second, true, false, true},
+		{time.Second, time.Hour, true, false, true},
+		{10 * ms, time.Second, true, false, false},
+		{10 * ms, twinWindow, true, true, false},
+		{10 * ms, twinWindow, false, false, true},
+	} {
+		older := yields(c.uptime, delay+c.gap, 2*delay, c.olderLosesLot)
+		younger := yields(c.uptime-c.gap, delay-c.gap, 2*delay, !c.olderLosesLot)
+		if older != c.olderStops || younger != c.youngerStops {
+			t.Errorf("%+v: the older yields: %v, the younger: %v", c, older, younger)
+		}
+	}
+}
+
 func TestSearchIsQuickForAWaiterAndSparingOnAMeter(t *testing.T) {
 	if knock, _ := pacing(forOpenCall, false, 10*time.Second, ms); knock > 100*ms {
 		t.Errorf("after ten seconds a waiter's knocks are %v apart", knock)
