@@ -31,7 +31,7 @@ func (e *Endpoint) faceTwin(l *link) error {
 		return errors.New("this process dialled itself")
 	case yields(time.Since(e.began), l.began.Sub(e.began), l.rtt(), e.boot < l.boot):
 		offer(e.fatal, ErrCloned)
-	case !l.dialled && WriteMessage(l.notes, e.greeting(Control, 0)) == nil:
+	case !l.dialled && e.greet(l) == nil:
 		_, _ = io.Copy(io.Discard, l.notes) // until the twin has read it and hung up
 	}
 	return ErrCloned

@@ -25,13 +25,15 @@ type greeting struct {
 	Meta    []byte        `json:"meta,omitempty"`
 }
 
-func (e *Endpoint) greeting(lane Lane, serial uint64) greeting {
+func (e *Endpoint) greet(l *link) error {
 	e.mu.Lock()
-	defer e.mu.Unlock()
-	return greeting{
-		Lane: lane, Serial: serial, Boot: e.boot, Uptime: time.Since(e.began),
+	l.greetedFrom = e.addrs
+	ours := greeting{
+		Lane: l.lane, Serial: l.serial, Boot: e.boot, Uptime: time.Since(e.began),
 		Addrs: e.addrs, Metered: e.cfg.Metered, Meta: e.meta,
 	}
+	e.mu.Unlock()
+	return WriteMessage(l.notes, ours)
 }
 
 func (e *Endpoint) accept(listener *quic.Listener) {
@@ -85,7 +87,7 @@ func (e *Endpoint) meet(l *link) (err error) {
 
 	if l.dialled {
 		if l.notes, err = l.conn.OpenStream(); err == nil {
-			err = WriteMessage(l.notes, e.greeting(l.lane, l.serial))
+			err = e.greet(l)
 		}
 	} else {
 		l.notes, err = l.conn.AcceptStream(ctx)
@@ -109,7 +111,7 @@ func (e *Endpoint) meet(l *link) (err error) {
 	}
 	if !l.dialled {
 		l.lane, l.serial = theirs.Lane, theirs.Serial
-		if err := WriteMessage(l.notes, e.greeting(l.lane, l.serial)); err != nil {
+		if err := e.greet(l); err != nil {
 			return err
 		}
 	}
@@ -141,6 +143,9 @@ func (e *Endpoint) adopt(l *link, theirs greeting) error {
 	e.book.announced(l.id, theirs.Addrs)
 	if l.path == pathDirect {
 		e.book.seen(l.id, addrPort(l.conn.RemoteAddr()).String())
+	}
+	if !slices.Equal(l.greetedFrom, e.addrs) {
+		l.tell(note{Addrs: e.addrs}) // this node moved after its greeting, and told only the links it had
 	}
 	e.spawn(l.serveStreams)
 	e.spawn(l.readNotes)

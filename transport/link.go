@@ -60,9 +60,10 @@ type link struct {
 	watch   watchdog
 
 	// Guarded by Endpoint.mu.
-	health  health
-	retired bool // takes no new streams
-	upkeep  upkeep
+	health      health
+	retired     bool // takes no new streams
+	upkeep      upkeep
+	greetedFrom []string // the addresses in this end's greeting
 
 	mu     sync.Mutex
 	served map[quic.StreamID]context.CancelFunc
