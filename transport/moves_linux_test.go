@@ -71,6 +71,32 @@ func TestAddressesAreRemembered(t *testing.T) {
 	mustAllGoOn(a, b)
 }
 
+func TestNodeThatMovesDuringATransferCarriesOn(t *testing.T) {
+	t.Parallel()
+	for _, path := range []string{"direct", "tcp"} {
+		t.Run(path, func(t *testing.T) {
+			t.Parallel()
+			lab := netlab.New(t)
+			a, b := newProcess(t, "a", lab.Host()), newProcess(t, "b", lab.HostBehind(netlab.Cone))
+			b.host.BlockUDP(path == "tcp")
+			b.host.SetRate(2_000_000)
+			startAll([]Member{a.anchor(), b.worker()}, a, b)
+			a.do(order{To: b.id, Flood: true})
+			eventually(t, "the transfer is under way", func() bool { return b.host.Traffic() > 500_000 })
+			b.host.Readdress()
+			moved := time.Now()
+			// A stream on a connection that did not survive must fail, not hang, so that its owner can resume.
+			for lane := range laneCount {
+				eventually(t, "data gets through again", func() bool { return a.try(order{To: b.id, Lane: lane, Mirror: 10 << 10}).Err == "" })
+			}
+			if took := time.Since(moved); took > keepAlive {
+				t.Errorf("it took %v, as if only a keep-alive had noticed", took)
+			}
+			mustAllGoOn(a, b)
+		})
+	}
+}
+
 func TestMulticastDNSFindsAPeerWithNoKnownAddress(t *testing.T) {
 	overEachFamily(t, func(t *testing.T, lab *netlab.Lab, prepare func(*netlab.Host) *netlab.Host, _ func(*netlab.Host) []string) {
 		a, b := newProcess(t, "a", prepare(lab.Host())), newProcess(t, "b", prepare(lab.Host()))

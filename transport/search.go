@@ -55,7 +55,7 @@ type motive int
 const (
 	noMotive    motive = iota
 	forAsker           // only because the peer asked
-	forUpkeep          // to replace a detour, or as an anchor to hold on to a member
+	forUpkeep          // to replace a detour or a stalled link, or as an anchor to hold on to a member
 	forAnchor          // to hold on to an anchor
 	forOpenCall        // somebody waits in Open
 )
@@ -71,12 +71,19 @@ func (e *Endpoint) motive(p *peer, lane Lane) (motive, path) {
 		return forOpenCall, pathNone
 	case lane == Control && e.keeps(p) && p.anchor:
 		return forAnchor, pathNone
-	case lane == Control && e.keeps(p):
+	case lane == Control && e.keeps(p), p.strandsStreams(lane):
 		return forUpkeep, pathNone
 	case time.Now().Before(s.askedUntil):
 		return forAsker, pathNone
 	}
 	return noMotive, pathDirect
+}
+
+// strandsStreams reports whether streams are waiting on a link of the lane that has stopped answering.
+func (p *peer) strandsStreams(lane Lane) bool {
+	return slices.ContainsFunc(p.links, func(l *link) bool {
+		return l.lane == lane && l.health != answeringWell && l.streams.Load() > 0
+	})
 }
 
 // headStart is how long a better path is given before the next is tried.

@@ -20,7 +20,7 @@ const (
 
 // upkeep is the sweep's memory of a link.
 type upkeep struct {
-	received       uint64
+	sent, received uint64        // packets
 	silent, idle   time.Duration // since a packet arrived, and since a stream was open
 	done, peerDone bool          // who has sent a Retire note
 	meta           []byte        // as last told to the peer
@@ -82,11 +82,14 @@ func (e *Endpoint) keepUp(p *peer, l *link) {
 	if !l.dialled {
 		limit += 2 * sweepInterval // one end's ping serves both
 	}
-	if received := l.conn.ConnectionStats().PacketsReceived; received != u.received {
-		u.received, u.silent = received, 0
-	} else if u.silent += sweepInterval; u.silent >= limit {
+	stats := l.conn.ConnectionStats()
+	// Sending without hearing means that QUIC is retransmitting, which a stray packet may have hidden from the watchdog.
+	if stats.PacketsReceived != u.received {
+		u.silent = 0
+	} else if u.silent += sweepInterval; u.silent >= limit || stats.PacketsSent != u.sent {
 		l.send(ping())
 	}
+	u.sent, u.received = stats.PacketsSent, stats.PacketsReceived
 	u.metaAge += sweepInterval
 	if e.cfg.Metered && l == p.best(Control) && u.metaAge >= meteredMetaPeriod && !bytes.Equal(u.meta, e.meta) {
 		u.meta, u.metaAge = append([]byte{}, e.meta...), 0
