@@ -1,10 +1,12 @@
 package netlab
 
 import (
+	"errors"
 	"net"
 	"net/netip"
 	"os/exec"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -94,6 +96,41 @@ func TestNATLetsInOnlyReplies(t *testing.T) {
 		}
 		outside.send(addrs[1], "reply")
 		inside.expect("reply")
+	}
+}
+
+func TestSymmetricNATPicksAPortForEachDestination(t *testing.T) {
+	lab := New(t)
+	inside := listen(t, lab.HostBehind(Symmetric))
+	ports := map[uint16]bool{}
+	for range 3 {
+		public := lab.Host()
+		outside := listen(t, public)
+		inside.send(public.Addr(port), "out")
+		ports[outside.expect("out").Port()] = true
+	}
+	if len(ports) == 1 {
+		t.Errorf("every destination saw the same port: %v", ports)
+	}
+}
+
+func TestBlockTCPDropsConnections(t *testing.T) {
+	lab := New(t)
+	a, b := lab.Host(), lab.Host()
+	// Nothing listens, so a packet that arrives is answered with a refusal.
+	dial := func(patience time.Duration) error {
+		return a.Do(func() error {
+			_, err := net.DialTimeout("tcp", b.Addr(port), patience)
+			return err
+		})
+	}
+	b.BlockTCP(true)
+	if err := dial(200 * time.Millisecond); err == nil || errors.Is(err, syscall.ECONNREFUSED) {
+		t.Errorf("while blocked: %v, want a timeout", err)
+	}
+	b.BlockTCP(false)
+	if err := dial(30 * time.Second); !errors.Is(err, syscall.ECONNREFUSED) {
+		t.Errorf("afterwards: %v, want a refusal", err)
 	}
 }
 
