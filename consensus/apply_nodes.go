@@ -6,7 +6,6 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/cloopd/cloopd/policy"
@@ -42,15 +41,7 @@ func (c *change) invite(cmd *Invite) {
 	c.dropInvites(func(old *Invite) bool { return c.meta.Time.Sub(old.Expires) > inviteMemory })
 	c.putInvite(cmd)
 	c.audit("invite.create", cmd.Fingerprint, "uses", strconv.Itoa(cmd.Uses), "voter", strconv.FormatBool(cmd.Voter),
-		"expires", cmd.Expires.Format(time.RFC3339), "labels", labelText(cmd.Labels))
-}
-
-func labelText(labels map[string]string) string {
-	var pairs []string
-	for _, key := range slices.Sorted(maps.Keys(labels)) {
-		pairs = append(pairs, key+"="+labels[key])
-	}
-	return strings.Join(pairs, ",")
+		"expires", cmd.Expires.Format(time.RFC3339), "labels", policy.LabelText(cmd.Labels))
 }
 
 // CheckJoin refuses what applying cmd at the given mesh time would refuse for its invite.
@@ -177,7 +168,7 @@ func (c *change) edit(cmd *EditNode) error {
 		if err := policy.CheckLabels(n.Labels); err != nil || maps.Equal(n.Labels, old.Labels) {
 			return err
 		}
-		action, detail = "node.label", []string{"labels", labelText(n.Labels)}
+		action, detail = "node.label", []string{"labels", policy.LabelText(n.Labels)}
 	}
 	if !reflect.DeepEqual(&n, old) {
 		c.putNode(n)

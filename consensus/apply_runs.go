@@ -86,7 +86,7 @@ func (c *change) submit(cmd *Submit) error {
 		c.meta.Submitted++
 		r := &policy.Run{ID: cmd.ID, Seq: c.meta.Submitted, Order: &order, State: policy.Queued, InputHolders: cmd.InputHolders, AuditSeq: row}
 		if len(cmd.Items) > 0 {
-			r.ID, r.Group, r.Item = MemberID(cmd.ID, i+1), cmd.ID, cmd.Items[i]
+			r.ID, r.Group, r.Item = policy.MemberID(cmd.ID, i+1), cmd.ID, cmd.Items[i]
 		}
 		c.putRun(nil, r)
 	}

@@ -92,15 +92,18 @@ func replay(s *State, path string) error {
 }
 
 // Restore makes dir the only replica of the mesh that backup, from State.Copy, describes. Every
-// trusted node of that time is removed, and its unfinished runs end: they may have run since.
+// other trusted node of that time is removed, and its unfinished runs end: they may have run since.
 // It returns the names of those removed.
 func Restore(dir string, backup io.Reader, start Start) (removed []string, err error) {
 	err = rebuild(dir, backup, func(s *State) error {
-		if n, _ := s.Roster().Named(start.Self.Name); n != nil && !n.Trusted() {
+		if n, _ := s.Roster().Named(start.Self.Name); n != nil && !n.Trusted() && n.ID != start.Self.ID {
 			return policy.Refuse(policy.Conflict, "the mesh already has a worker named %s", n.Name).Hint("choose another with --name")
 		}
+		if slices.Contains(s.Roster().Removed, start.Self.ID) {
+			return policy.Refuse(policy.Conflict, "this node was removed from the mesh").Hint("restore into an empty data folder")
+		}
 		return s.newEpoch("mesh.restore", start, func(c *change) {
-			removed = c.unseat((*policy.Node).Trusted)
+			removed = c.unseat(func(n *policy.Node) bool { return n.Trusted() && n.ID != start.Self.ID })
 			c.seat(start.Self)
 			for _, id := range slices.Sorted(maps.Keys(c.live)) {
 				const why = "it was unfinished in the backup that the mesh was restored from"

@@ -39,7 +39,7 @@ func (s *State) Members(id string, g *Group) ([]*policy.Run, error) {
 	runs := make([]*policy.Run, 0, g.Kept)
 	groups := orders{id: g.Order}
 	for n := 1; n <= g.Size; n++ {
-		r, err := s.run(MemberID(id, n), groups)
+		r, err := s.run(policy.MemberID(id, n), groups)
 		if err != nil {
 			return nil, err
 		}

@@ -233,9 +233,6 @@ type Group struct {
 // Group returns the group with exactly this ID, or nil.
 func (s *State) Group(id string) (*Group, error) { return get[Group](&s.store, bucketGroups, id) }
 
-// MemberID names the nth run of a group, counted from 1.
-func MemberID(group string, n int) string { return fmt.Sprintf("%s-%d", group, n) }
-
 // orders caches the Order of each group for the length of one read.
 type orders map[string]*policy.Order
 

@@ -106,6 +106,7 @@ func (f AuditFilter) Match(row *AuditRow) bool {
 // Receipt ties a finished run's input, node, policy and result to the audit chain.
 type Receipt struct {
 	Run         string `json:"run"`
+	Item        string `json:"item,omitempty"`
 	Caller      string `json:"caller"`
 	InputCommit string `json:"input_commit,omitempty"`
 	Spec        Spec   `json:"spec"`

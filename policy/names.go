@@ -4,6 +4,8 @@ import (
 	"crypto/sha256"
 	"encoding/base32"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -40,6 +42,15 @@ func CheckLabels(labels map[string]string) error {
 		}
 	}
 	return nil
+}
+
+// LabelText writes labels, or any other pairs, in order.
+func LabelText(labels map[string]string) string {
+	var pairs []string
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		pairs = append(pairs, key+"="+labels[key])
+	}
+	return strings.Join(pairs, " ")
 }
 
 // spelledWith reports whether s is an ASCII letter or digit followed by more of them or of extra.

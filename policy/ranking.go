@@ -78,7 +78,7 @@ func (f *Fleet) Admit(n *Need) error {
 		return nil
 	}
 	if n.Node != "" && !slices.ContainsFunc(f.Hosts, func(h Host) bool { return h.Name == n.Node }) {
-		return Refuse(Unplaceable, "the mesh has no node named %s", n.Node).Hint("cloopd node ls")
+		return NoSuchNode(n.Node)
 	}
 	refusal := Refuse(Unplaceable, "no executor can take this run")
 	refusal.Rejections = f.Explain(n).Rejected

@@ -25,7 +25,12 @@ func (r *Roster) Named(name string) (*Node, error) {
 	if i := slices.IndexFunc(r.Nodes, func(n *Node) bool { return n.Name == name }); i >= 0 {
 		return r.Nodes[i], nil
 	}
-	return nil, Refuse(NotFound, "the mesh has no node named %s", Note(name)).Hint("cloopd node ls")
+	return nil, NoSuchNode(name)
+}
+
+// NoSuchNode refuses a name that no member has.
+func NoSuchNode(name string) *Refusal {
+	return Refuse(NotFound, "the mesh has no node named %s", Note(name)).Hint("cloopd node ls")
 }
 
 // Name returns a member's name, or says that it has been removed.

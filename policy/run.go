@@ -21,6 +21,11 @@ const (
 	Quarantined RunState = "quarantined" // held after it was lost on two nodes
 )
 
+// RunStates lists every state.
+func RunStates() []RunState {
+	return []RunState{Queued, Running, Exited, Failed, Killed, Lost, Quarantined}
+}
+
 // Active reports whether the mesh is still working on a run in this state.
 func (s RunState) Active() bool { return s == Queued || s == Running }
 
@@ -72,6 +77,9 @@ type Run struct {
 	// AuditSeq is the audit row of the run's latest change of state.
 	AuditSeq uint64 `json:"audit_seq"`
 }
+
+// MemberID names the nth run of a group, counted from 1.
+func MemberID(group string, n int) string { return fmt.Sprintf("%s-%d", group, n) }
 
 // Clone returns a copy that can be modified.
 func (r *Run) Clone() *Run {

@@ -69,10 +69,18 @@ func (s *Settings) List() []Setting {
 // With returns the settings with one of them changed.
 func (s Settings) With(key, value string) (Settings, error) {
 	for _, entry := range s.List() {
-		if entry.Key == strings.ReplaceAll(key, "_", "-") {
+		if entry.Named(key) {
 			err := entry.set(value)
 			return s, err
 		}
 	}
-	return s, Refuse(Invalid, "there is no setting %q", key).Hint("cloopd mesh get")
+	return s, NoSuchSetting(key)
+}
+
+// Named reports whether key is the setting's, with dashes or underscores.
+func (s Setting) Named(key string) bool { return s.Key == strings.ReplaceAll(key, "_", "-") }
+
+// NoSuchSetting refuses a key that no setting has.
+func NoSuchSetting(key string) *Refusal {
+	return Refuse(NotFound, "there is no setting %.40q", key).Hint("cloopd mesh get")
 }

@@ -32,6 +32,11 @@ type StopRequest struct {
 	Signal policy.Signal `json:"signal,omitempty"`
 }
 
+// RetryRequest is the body of POST /v1/runs/{id}/retry.
+type RetryRequest struct {
+	Key string `json:"idempotency_key,omitempty"`
+}
+
 // Haves lists the snapshots of a project that a node holds, the latest first.
 type Haves struct {
 	Commits []string `json:"commits"`

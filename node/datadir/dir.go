@@ -18,8 +18,8 @@ import (
 	"github.com/cloopd/cloopd/policy"
 )
 
-// format is the version of everything that is stored in a data folder.
-const format = "1"
+// Format is the version of everything that is stored in a data folder or a backup.
+const Format = "1"
 
 // The entries of a data folder.
 const (
@@ -75,8 +75,8 @@ func Open(path string) (*Dir, error) {
 
 func (d *Dir) stamp() error {
 	text, err := os.ReadFile(d.Path(FormatFile))
-	if found := strings.TrimSpace(string(text)); err == nil && found != format {
-		return policy.Refuse(policy.Conflict, "%s has data format %.20q, and this cloopd reads format %s", d.root, found, format).Hint("upgrade cloopd")
+	if found := strings.TrimSpace(string(text)); err == nil && found != Format {
+		return policy.Refuse(policy.Conflict, "%s has data format %.20q, and this cloopd reads format %s", d.root, found, Format).Hint("upgrade cloopd")
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -90,7 +90,7 @@ func (d *Dir) stamp() error {
 			return policy.Refuse(policy.Conflict, "%s is not a cloopd data folder, and is not empty: it holds %q", d.root, name).Hint("name a new folder with --dir")
 		}
 	}
-	return d.write(FormatFile, []byte(format+"\n"), 0o644)
+	return d.write(FormatFile, []byte(Format+"\n"), 0o644)
 }
 
 // Close gives up the lock.

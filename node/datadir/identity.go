@@ -65,7 +65,11 @@ func NewKeys() *Keys {
 
 // Of reports whether these are well-formed keys of the given mesh. K may be nil.
 func (k *Keys) Of(mesh ed25519.PublicKey) bool {
-	return k != nil && len(k.Mesh) == ed25519.PrivateKeySize && len(k.Sealing) == sealingKeySize && Public(k.Mesh).Equal(mesh)
+	return k.wellFormed() && Public(k.Mesh).Equal(mesh)
+}
+
+func (k *Keys) wellFormed() bool {
+	return k != nil && len(k.Mesh) == ed25519.PrivateKeySize && len(k.Sealing) == sealingKeySize
 }
 
 func (k *Keys) cipher() (cipher.AEAD, error) {

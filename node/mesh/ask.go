@@ -17,6 +17,9 @@ const QuorumWait = 2500 * time.Millisecond
 // rollCallWait is how long a roll call waits for an answer on a fast network.
 const rollCallWait = 300 * time.Millisecond
 
+// QuorumAdvice is what to do about a lost quorum.
+const QuorumAdvice = "start the missing voters; if they are gone for good, cloopd mesh recover on a voter that is left"
+
 // errNoLeader means that no leader answered in time.
 var errNoLeader = errors.New("no leader")
 
@@ -157,8 +160,7 @@ func (m *Mesh) noQuorum(ctx context.Context, sent bool) error {
 	}
 	refusal := policy.Refuse(policy.Unavailable, "the mesh has no leader at the moment").Hint("cloopd status")
 	if len(missing) > 0 {
-		refusal = policy.Refuse(policy.Unavailable, "the mesh has no quorum: no answer from %s", strings.Join(missing, ", ")).
-			Hint("start the missing voters; if they are gone for good, cloopd mesh recover on a voter that is left")
+		refusal = policy.Refuse(policy.Unavailable, "the mesh has no quorum: no answer from %s", strings.Join(missing, ", ")).Hint(QuorumAdvice)
 	}
 	if sent {
 		refusal.Message += "; the request had been sent, and may yet take effect"

@@ -26,11 +26,13 @@ const (
 	Stop    Method[StopRequest, struct{}]             = "stop"
 	Release Method[ReleaseRequest, struct{}]          = "release"
 	Retry   Method[RetryRequest, *api.Run]            = "retry"
+	Receipt Method[FindRequest, *policy.Signed]       = "receipt"
 	Project Method[ProjectRequest, policy.Project]    = "project"
 	Status  Method[StatusRequest, *api.Status]        = "status"
+	Confirm Method[struct{}, struct{}]                = "confirm" // that it has a quorum, and the calling node's facts
 	Operate Method[OperateRequest, struct{}]          = "operate"
 	Invite  Method[InviteRequest, time.Time]          = "invite"
-	Set     Method[SetRequest, policy.Settings]       = "set"
+	Set     Method[SetRequest, *policy.Signed]        = "set" // returns the new roster
 	Expire  Method[policy.Caller, int]                = "expire"
 	Sync    Method[struct{}, consensus.Position]      = "sync"
 	Redeem  Method[RedeemRequest, Welcome]            = "redeem"

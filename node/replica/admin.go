@@ -17,7 +17,7 @@ func (k *Keeper) State(ctx context.Context) (*consensus.State, consensus.Positio
 	k.mu.Lock()
 	r := k.replica
 	k.mu.Unlock()
-	if r == nil {
+	if r == nil || k.mesh.Keys() == nil {
 		return nil, consensus.Position{}, policy.Refuse(policy.Unavailable, "%s has no copy of the mesh's state", k.mesh.Name).Hint("ask on a voter")
 	}
 	want, err := mesh.Ask(ctx, k.mesh, mesh.Sync, struct{}{})
@@ -58,7 +58,7 @@ func (k *Keeper) Recover(ctx context.Context, actor string) (removed []string, e
 		return nil, ctx.Err()
 	}
 	if err == nil {
-		_, err = mesh.Insist(ctx, k.mesh, mesh.Status, mesh.StatusRequest{})
+		_, err = mesh.Insist(ctx, k.mesh, mesh.Confirm, struct{}{})
 	}
 	return removed, err
 }

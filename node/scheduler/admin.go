@@ -3,6 +3,7 @@ package scheduler
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/cloopd/cloopd/consensus"
@@ -65,13 +66,22 @@ func (t *term) redeem(ctx context.Context, _ *policy.Node, req mesh.RedeemReques
 	return mesh.Welcome{Name: t.roster.Name(app.Node), Admission: transport.Admit(t.mesh.Keys().Mesh, transport.ID(app.Node)), Roster: t.signed}, nil
 }
 
-func (t *term) set(ctx context.Context, from *policy.Node, req mesh.SetRequest) (policy.Settings, error) {
+func (t *term) set(ctx context.Context, from *policy.Node, req mesh.SetRequest) (*policy.Signed, error) {
 	caller := req.Caller.Vouched(from)
 	_, err := t.state.Roster().Settings.With(req.Key, req.Value)
 	if err = cmp.Or(caller.RequireAdmin("change a setting"), err); err == nil {
 		err = t.propose(ctx, consensus.Command{Actor: caller.String(), Set: &req.Set})
 	}
-	return t.state.Roster().Settings, err
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.signed, err
+}
+
+func (t *term) confirm(ctx context.Context, from *policy.Node, _ struct{}) (struct{}, error) {
+	if !slices.ContainsFunc(t.seats(), func(s policy.Seat) bool { return s.ID == from.ID && s.Alive }) {
+		return struct{}{}, mesh.ErrAgain
+	}
+	return struct{}{}, t.replica.Barrier(ctx)
 }
 
 // sync returns the state's position, and sees to it that followers learn of it now: an entry tells them that the one before is committed.
@@ -95,7 +105,7 @@ func (t *term) operate(ctx context.Context, from *policy.Node, req mesh.OperateR
 	case api.Uncordon:
 		edit.Uncordon = true
 	case api.Promote:
-		edit.Promote = true
+		return struct{}{}, t.promote(ctx, caller, req.Node)
 	case api.Demote:
 		return struct{}{}, t.demote(ctx, caller, req.Node, nil)
 	case api.Remove:

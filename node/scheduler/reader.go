@@ -102,6 +102,29 @@ func (r reader) find(ctx context.Context, from *policy.Node, req mesh.FindReques
 	return found, nil
 }
 
+// receipt signs the record of a final run.
+func (t *term) receipt(ctx context.Context, from *policy.Node, req mesh.FindRequest) (*policy.Signed, error) {
+	found, err := reader{t.state, t}.find(ctx, from, req)
+	r := found.Run
+	switch {
+	case err != nil:
+		return nil, err
+	case r == nil:
+		return nil, policy.Refuse(policy.Invalid, "%s is a group, and each of its runs has its own receipt", found.View.ID).Hint("name %s-1", found.View.ID)
+	case !r.State.Final():
+		return nil, policy.Refuse(policy.Conflict, "run %s is still %s, so it has no receipt yet", r.ID, r.State).Hint("cloopd wait %s", r.ID)
+	}
+	row, err := t.state.AuditRow(r.AuditSeq)
+	if row == nil {
+		return nil, cmp.Or[error](err, policy.Refuse(policy.NotFound, "the audit row that ended run %s has been trimmed", r.ID))
+	}
+	receipt := policy.Receipt{Run: r.ID, Item: r.Item, Caller: r.Caller.String(), Spec: r.Spec, SpecDigest: policy.Digest(r.Spec), State: r.State, Attempt: r.Latest(), Row: *row}
+	if source := r.Spec.Workspace.Source; source != nil {
+		receipt.InputCommit = source.Commit
+	}
+	return policy.Sign(t.mesh.Keys().Mesh, policy.KindReceipt, receipt)
+}
+
 func (t *term) waiting(r *policy.Run) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -97,8 +97,36 @@ func (t *term) enlist(ctx context.Context, from *policy.Node, _ struct{}) (struc
 	return struct{}{}, t.replica.Barrier(ctx)
 }
 
-// demote ends the trust in a node unless the quorum needs it or also, if given, objects.
+// promote trusts a node. Unless it is away, it returns once the node has the log and the votes are settled.
+func (t *term) promote(ctx context.Context, caller policy.Caller, id policy.NodeID) error {
+	if err := t.propose(ctx, consensus.Command{Actor: caller.String(), Edit: &consensus.EditNode{Node: id, Promote: true}}); err != nil {
+		return err
+	}
+	return t.settle(ctx, id, func(s policy.Seat) bool { return !s.Alive || !s.Promoted || s.Role != policy.Worker && s.CaughtUp })
+}
+
+// settle waits until a node's seat is as wanted, or gone, and no change of the voters is due.
+func (t *term) settle(ctx context.Context, id policy.NodeID, wanted func(policy.Seat) bool) error {
+	for pause := time.Duration(0); mesh.Sleep(ctx, pause); pause = min(pause*3/2+2*time.Millisecond, time.Second) {
+		seats := t.askSeats(ctx, func(s policy.Seat) bool { return s.Alive })
+		op, _ := policy.NextVoterChange(seats)
+		if op == policy.NoChange && !slices.ContainsFunc(seats, func(s policy.Seat) bool { return s.ID == id && !wanted(s) }) {
+			break
+		}
+	}
+	return ctx.Err()
+}
+
+// demote ends the trust in a node, and returns once it is a worker. It refuses if the quorum
+// needs the node or also, if given, objects.
 func (t *term) demote(ctx context.Context, caller policy.Caller, id policy.NodeID, also func(*policy.Node) error) error {
+	if err := t.distrust(ctx, caller, id, also); err != nil {
+		return err
+	}
+	return t.settle(ctx, id, func(s policy.Seat) bool { return s.Promoted || s.Role == policy.Worker })
+}
+
+func (t *term) distrust(ctx context.Context, caller policy.Caller, id policy.NodeID, also func(*policy.Node) error) error {
 	t.reconfiguring.Lock()
 	defer t.reconfiguring.Unlock()
 	n := t.state.Roster().Node(id)
@@ -128,18 +156,10 @@ func (t *term) remove(ctx context.Context, caller policy.Caller, req mesh.Operat
 		}
 		return t.checkEmpty(ctx, n)
 	})
-	for err == nil {
-		_, moved := t.state.Position()
-		if !t.state.Roster().Trusts(req.Node) {
-			return t.propose(ctx, consensus.Command{Actor: caller.String(), Remove: &consensus.RemoveNode{Node: req.Node}})
-		}
-		select {
-		case <-moved:
-		case <-ctx.Done():
-			err = ctx.Err()
-		}
+	if err != nil {
+		return err
 	}
-	return err
+	return t.propose(ctx, consensus.Command{Actor: caller.String(), Remove: &consensus.RemoveNode{Node: req.Node}})
 }
 
 // checkEmpty refuses to let a node go while it runs work, or has data that would go with it.

@@ -40,7 +40,7 @@ func (s *Store) Replicate(ctx context.Context, req mesh.KeepRequest, project str
 		}
 		// A node that is cut off must not settle for one copy. With a leader in reach, it is the others that are away.
 		if doubt == nil && slices.ContainsFunc(keepers, func(n *policy.Node) bool { return n.ID != self }) {
-			if _, err := mesh.Ask(ctx, s.mesh, mesh.Status, mesh.StatusRequest{}); err != nil {
+			if _, err := mesh.Ask(ctx, s.mesh, mesh.Confirm, struct{}{}); err != nil {
 				return nil, err
 			}
 			if slices.ContainsFunc(keepers, func(n *policy.Node) bool { return n.ID != self && absent(n) == 0 }) && round == 1 {

@@ -1,0 +1,131 @@
+package main
+
+import (
+	"crypto/rand"
+	"os"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cloopd/cloopd/node/api"
+	"github.com/cloopd/cloopd/node/checkout"
+	"github.com/cloopd/cloopd/policy"
+)
+
+// runFlags is a run as the command line describes it.
+type runFlags struct {
+	req      api.RunRequest
+	snapshot checkout.SnapshotOptions
+	env      []string
+	each     string
+
+	explain, detach, tty bool
+	// once is true if the mesh ends with the run, so that nothing can be fetched later.
+	once bool
+}
+
+func (r *runFlags) define(cmd *cobra.Command) {
+	f, req := cmd.Flags(), &r.req
+	f.SortFlags = false
+	f.SetInterspersed(false)
+	f.StringVar(&req.Node, "node", "", "run on the node with this `name`")
+	f.Var(labelFlag{&req.Labels}, "label", "run on a node with this label")
+	f.StringVar(&req.Arch, "arch", "", "run on this `architecture`, such as arm64")
+	f.StringVar(&req.Driver, "driver", "", "`sandbox` (the default), or process for no isolation")
+	f.BoolVar(&r.explain, "explain", false, "say where the run would go and why, and run nothing")
+	f.Float64Var(&req.CPUs, "cpus", 0, "reserve and limit to this many CPUs")
+	f.Var(sizeFlag(&req.Memory), "memory", "reserve and limit to this much memory, such as 2g")
+	f.IntVar(&req.PIDs, "pids", 0, "limit to this many processes and threads")
+	f.Var(durationFlag(&req.Timeout), "timeout", "end the run after this long, such as 1h")
+	f.StringArrayVarP(&r.env, "env", "e", nil, "set a variable: `K=V`, or K to pass on this shell's")
+	f.StringVar(&req.Project, "project", "", "share caches and a kept workspace under this `name`")
+	f.StringVar((*string)(&req.Workspace.Kind), "workspace", "", "the `kind`: checkout (the default in one), git, kept, bind or none")
+	f.StringVar(&req.Workspace.Repo, "repo", "", "the public `URL` of a git workspace")
+	f.StringVar(&req.Workspace.Ref, "ref", "", "its branch, tag or `commit`")
+	f.IntVar(&r.snapshot.Depth, "depth", 1, "how many commits of history to take; 0 is all")
+	f.StringArrayVar(&r.snapshot.Include, "include", nil, "also send ignored or credential-like files that match this `glob`")
+	f.StringVar((*string)(&req.WriteBack), "write-back", "", "`bundle` (the default) brings changes back as a branch; none drops them")
+	f.StringArrayVar(&req.Outputs, "output", nil, "keep the files that match this `glob` for cloopd get")
+	f.BoolVarP(&r.detach, "detach", "d", false, "print the run's ID and return")
+	f.BoolVarP(&req.Stdin, "interactive", "i", false, "send standard input")
+	f.BoolVarP(&r.tty, "tty", "t", false, "give the command a terminal")
+	f.StringVar(&r.each, "each", "", "make one run for each line of this `file`, with the line in CLOOP_ITEM")
+	f.StringVar((*string)(&req.OnLost), "on-lost", "", "the `mode` if its node goes away: retry, resume, fence, wait or fail")
+	f.Var(durationFlag(&req.LostAfter), "lost-after", "how long to wait for a silent node")
+}
+
+// complete finishes the request, but for its workspace.
+func (r *runFlags) complete(cmd *cobra.Command, argv []string) (err error) {
+	req := &r.req
+	req.Argv, req.Key = argv, rand.Text()
+	switch {
+	case len(argv) == 0:
+		return policy.Refuse(policy.Invalid, "the run has no command").Hint("cloopd run -- COMMAND [ARG...]")
+	case slices.ContainsFunc(argv, func(arg string) bool { return !utf8.ValidString(arg) }):
+		return misuse(cmd, "the command line is not valid UTF-8")
+	case req.Stdin && (r.detach || r.each != ""):
+		return misuse(cmd, "-i needs one run in the foreground to send input to")
+	case r.snapshot.Depth < 0:
+		return misuse(cmd, "--depth cannot be negative")
+	case cmd.Flags().Changed("each") && r.each == "", cmd.Flags().Changed("node") && req.Node == "":
+		return misuse(cmd, "--each and --node cannot be empty")
+	}
+	if r.snapshot.Depth == 0 {
+		r.snapshot.Depth = -1
+	}
+	if req.Env, err = environment(r.env); err != nil {
+		return err
+	}
+	if r.tty {
+		req.Terminal = new(terminalSize())
+		if _, set := req.Env["TERM"]; !set && os.Getenv("TERM") != "" {
+			req.Env["TERM"] = os.Getenv("TERM")
+		}
+	}
+	if r.each == "" {
+		return nil
+	}
+	// Line ends and blank lines take room in the file that they do not take in the list.
+	text, err := readText(r.each, 2*policy.MaxItemBytes)
+	if err == nil {
+		req.Each, err = splitItems(r.each, text)
+	}
+	return err
+}
+
+// environment reads --env. Its errors never quote a value.
+func environment(pairs []string) (map[string]string, error) {
+	env := map[string]string{}
+	for _, pair := range pairs {
+		name, value, ok := strings.Cut(pair, "=")
+		if !ok {
+			if value, ok = os.LookupEnv(name); !ok {
+				return nil, policy.Refuse(policy.Invalid, "--env %.40s names a variable that is not set here", name).Hint("export it, or give NAME=VALUE")
+			}
+		}
+		if !utf8.ValidString(name + value) {
+			return nil, policy.Refuse(policy.Invalid, "the variable %.40q is not valid UTF-8", name)
+		}
+		env[name] = value
+	}
+	return env, policy.CheckEnv(env)
+}
+
+// splitItems returns the lines of the named file that are not blank.
+func splitItems(file, text string) (items []string, err error) {
+	number := 0
+	for line := range strings.SplitSeq(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n") {
+		if number++; !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
+			return nil, policy.Refuse(policy.Invalid, "line %d of %s is not UTF-8 text", number, file).Hint("save the file as UTF-8")
+		}
+		if strings.TrimSpace(line) != "" {
+			items = append(items, line)
+		}
+	}
+	if len(items) == 0 {
+		return nil, policy.Refuse(policy.Invalid, "%s has no lines to run", file)
+	}
+	return items, policy.CheckItems(items)
+}

@@ -1,0 +1,159 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cloopd/cloopd/node/api"
+	"github.com/cloopd/cloopd/policy"
+)
+
+func (c *cli) showCommand() *cobra.Command {
+	var receipt bool
+	cmd := command("show RUN [--receipt]", "Tell the story of a run", 1, 1, c.online(func(args []string) error {
+		if receipt {
+			signed, err := c.client.Receipt(c.ctx, args[0])
+			if c.json = true; err != nil {
+				return err
+			}
+			return c.show(signed, nil)
+		}
+		run, err := c.client.Show(c.ctx, args[0])
+		if err != nil {
+			return err
+		}
+		c.noteStale(run)
+		return c.show(run, func() {
+			c.print(describeRun(run))
+			if len(run.Waiting) > 0 {
+				fmt.Println("\nit waits for an executor:")
+				writeRejections(os.Stdout, run.Waiting)
+			}
+		})
+	}))
+	cmd.Flags().BoolVar(&receipt, "receipt", false, "print the mesh's signed record of the finished run, for cloopd audit verify")
+	return c.completing(c.runNames, cmd)
+}
+
+// tally counts the runs of a group by state. It is empty for a single run.
+func tally(group *api.Run) string {
+	var counts []string
+	for _, state := range policy.RunStates() {
+		if n := group.States[state]; n > 0 {
+			counts = append(counts, fmt.Sprintf("%d %s", n, state))
+		}
+	}
+	return strings.Join(counts, ", ")
+}
+
+// copies says where some data is kept.
+func copies(nodes []string) string {
+	switch len(nodes) {
+	case 0:
+		return "no copy is left"
+	case 1:
+		return "one copy only, on " + nodes[0]
+	}
+	return "copies on " + strings.Join(nodes, " and ")
+}
+
+func describeRun(run *api.Run) (t table) {
+	t.field("run", "%s", run.ID)
+	t.field("state", "%s", run.State)
+	if run.ExitCode != nil {
+		t.field("exit code", "%d", *run.ExitCode)
+	}
+	t.field("reason", "%s", run.Reason)
+	t.field("runs", "%s", tally(run))
+	t.field("command", "%s", shellWords(run.Argv))
+	t.field("item", "%s", run.Item)
+	t.field("submitted", "%s by %s", stamp(run.Submitted), run.Caller)
+	t.field("project", "%s", run.Project)
+	t.field("workspace", "%s", describeWorkspace(run))
+	t.field("asks for", "%s", describeNeeds(&run.Spec))
+	t.field("variables", "%s", strings.Join(run.EnvNames, " "))
+	t.field("on lost", "%s", run.OnLost)
+	if run.Stop != nil {
+		t.field("stop", "%s, asked by %s", run.Stop.Signal, run.Stop.By)
+	}
+	for i := range run.Attempts {
+		describeAttempt(&t, run, &run.Attempts[i])
+	}
+	return t
+}
+
+func describeWorkspace(run *api.Run) string {
+	w := run.Workspace
+	words := strings.Join(strings.Fields(fmt.Sprint(w.Kind, " ", w.Repo, " ", w.Ref, " ", w.Path)), " ")
+	if w.Source == nil {
+		return words
+	}
+	if w.Source.Head != "" {
+		words += fmt.Sprintf(" of %.12s", w.Source.Head)
+	}
+	if w.Source.Dirty {
+		words += " with uncommitted work"
+	}
+	if run.Runs == 0 {
+		words += "; " + copies(run.InputCopies)
+	}
+	return words
+}
+
+func describeNeeds(s *policy.Spec) string {
+	needs := []string{s.Driver}
+	for _, need := range []struct {
+		asked bool
+		words string
+	}{
+		{s.Node != "", "node " + s.Node}, {len(s.Labels) > 0, policy.LabelText(s.Labels)}, {s.Arch != "", s.Arch},
+		{s.CPUs > 0, fmt.Sprint(s.CPUs, " CPUs")}, {s.Memory > 0, s.Memory.String()}, {s.PIDs > 0, counted(s.PIDs, "PID")}, {s.Timeout > 0, "timeout " + s.Timeout.String()},
+	} {
+		if need.asked {
+			needs = append(needs, need.words)
+		}
+	}
+	return strings.Join(needs, ", ")
+}
+
+func describeAttempt(t *table, run *api.Run, a *api.Attempt) {
+	t.field(fmt.Sprintf("attempt %d", a.Number), "on %s from %s, claim %s", a.Executor, stamp(a.Started), a.Claim)
+	out, lasted := a.Outcome, brief(a.Ended.Sub(a.Started))
+	switch {
+	case a.Lost != "":
+		t.field("", "lost after %s: %s", lasted, a.Lost)
+	case out != nil:
+		t.field("", "%s with code %d after %s", out.State, out.ExitCode, lasted)
+	}
+	if a.Checkpointed {
+		t.field("", "left a checkpoint")
+	}
+	if out == nil {
+		return
+	}
+	again := run.ID
+	if a.Lost != "" {
+		if again += fmt.Sprintf(" --attempt %d", a.Number); out.State != policy.Lost {
+			t.field("", "its node came back with an outcome that was not accepted: %s with code %d", out.State, out.ExitCode)
+		}
+	}
+	if log, ok := out.File(policy.FileLog); ok {
+		t.field("", "log of %s: cloopd logs %s", policy.Size(log.Size), again)
+	}
+	if out.LogDropped > 0 {
+		t.field("", "the log has a gap: %s of output was past its cap", policy.Size(out.LogDropped))
+	}
+	if ch := out.Changes; ch != nil {
+		t.field("", "%s changed in %s: cloopd fetch %s", counted(ch.Files, "file"), counted(ch.Commits, "commit"), again)
+	}
+	if out.OutputFiles > 0 {
+		t.field("", "%s: cloopd get %s", counted(out.OutputFiles, "output file"), again)
+	}
+	t.field("", "%s", out.Refused)
+	if len(out.Files) > 0 {
+		t.field("", "%s", copies(a.Copies))
+	}
+}

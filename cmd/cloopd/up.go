@@ -1,0 +1,148 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/cloopd/cloopd/node"
+	"github.com/cloopd/cloopd/node/api"
+	"github.com/cloopd/cloopd/node/datadir"
+	"github.com/cloopd/cloopd/policy"
+)
+
+// nodeOptions returns what starts the node that --dir names, or the default one.
+func (c *cli) nodeOptions(level slog.Level) (opts node.Options, err error) {
+	opts = node.Options{Dir: c.dir, Version: buildVersion(), Log: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))}
+	if opts.Dir == "" {
+		opts.Dir, err = datadir.Default()
+	}
+	return opts, err
+}
+
+// untilSignal returns a context that ends when the process is asked to stop. A second request kills it.
+func (c *cli) untilSignal() (context.Context, context.CancelFunc) {
+	ctx, stop := signal.NotifyContext(c.ctx, os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
+}
+
+// workFlags are the flags of up that say what work a node takes. Dev passes them on.
+func workFlags(config *datadir.Config) *pflag.FlagSet {
+	f := pflag.NewFlagSet("", pflag.ContinueOnError)
+	config.Slots = f.Int("slots", 0, "the most runs at once (default: the number of CPUs)")
+	f.StringArrayVar((*[]string)(&config.Expose), "expose", nil, "show this `path` in every sandbox, read-only")
+	f.BoolVar(&config.AllowHostProcess, "allow-host-process", false, "take runs with --driver process, which has no isolation")
+	f.BoolVar(&config.AllowPrivateGit, "allow-private-git", false, "let --workspace git fetch from loopback and private addresses")
+	return f
+}
+
+func (c *cli) upCommand() *cobra.Command {
+	var config datadir.Config
+	var found, verbose, underDev, ephemeral bool
+	var join string
+	var cmd *cobra.Command
+	cmd = command("up [--new | --join TOKEN] [flags]", "Run this machine's node, in the foreground", 0, 0, func([]string) error {
+		opts, err := c.nodeOptions(map[bool]slog.Level{true: slog.LevelDebug}[verbose])
+		if err != nil {
+			return err
+		}
+		if opts.Join, err = readToken(cmd, join, found); err != nil {
+			return err
+		}
+		for i, path := range config.Expose {
+			if config.Expose[i], err = filepath.Abs(path); err != nil {
+				return err
+			}
+		}
+		for _, key := range datadir.ConfigKeys() {
+			if cmd.Flags().Changed(key) {
+				opts.Given = append(opts.Given, key)
+			}
+		}
+		opts.Flags, opts.New, opts.Ephemeral = config, found, ephemeral
+		signal.Ignore(syscall.SIGPIPE) // a log that nobody reads any more must not end the node
+		ctx, stop := c.untilSignal()
+		defer stop()
+		if underDev {
+			opts.Hide = []string{filepath.Dir(opts.Dir)}
+			go func() {
+				_, _ = io.Copy(io.Discard, os.Stdin) // until cloopd dev is gone
+				stop()
+			}()
+		}
+		return node.Run(ctx, opts)
+	})
+	cmd.Long = cmd.Short + ".\n\nThe flags that describe the node are kept in " + datadir.ConfigFile + " in its data folder, so a plain up starts it again."
+	f := cmd.Flags()
+	f.SortFlags = false
+	f.BoolVar(&found, "new", false, "found a new mesh")
+	f.StringVar(&join, "join", "", "join a mesh with an invite: the `token`, or @FILE (or CLOOP_JOIN)")
+	f.StringVar(&config.Name, "name", "", "the node's `name` (default: the host's)")
+	f.StringVar(&config.Listen, "listen", "", "`HOST:PORT` for the mesh, UDP and TCP (default: "+datadir.DefaultListen+" if it is free)")
+	f.StringArrayVar((*[]string)(&config.Advertise), "advertise", nil, "a `HOST:PORT` where others can reach this node")
+	f.Var(labelFlag{&config.Label}, "label", "a label for run --label to match")
+	f.AddFlagSet(workFlags(&config))
+	config.Roaming = f.Bool("roaming", false, "take only this machine's own users' work, and yield the vote (default: if there is a battery)")
+	f.BoolVar(&config.Metered, "metered", false, "keep idle traffic low")
+	f.StringVar(&config.Group, "group", "", "let the users of this `group` run work")
+	f.BoolVarP(&verbose, "verbose", "v", false, "log in detail")
+	f.BoolVar(&underDev, "dev", false, "")
+	f.BoolVar(&ephemeral, "ephemeral", false, "")
+	f.Lookup("dev").Hidden, f.Lookup("ephemeral").Hidden = true, true
+	return cmd
+}
+
+func readToken(cmd *cobra.Command, flag string, found bool) (string, error) {
+	switch given := cmd.Flags().Changed("join"); {
+	case given && found:
+		return "", misuse(cmd, "a node either founds a mesh or joins one")
+	case given && strings.TrimSpace(flag) == "":
+		return "", policy.Refuse(policy.Invalid, "--join was given an empty invite").Hint("cloopd invite, on a voter, prints one")
+	case found:
+		return "", nil
+	}
+	token := cmp.Or(flag, os.Getenv("CLOOP_JOIN"))
+	path, inFile := strings.CutPrefix(token, "@")
+	if !inFile {
+		return token, nil
+	}
+	token, err := readText(path, 64*policy.KiB)
+	if err == nil && strings.TrimSpace(token) == "" {
+		err = policy.Refuse(policy.Invalid, "%s is empty", path).Hint("cloopd invite, on a voter, prints an invite")
+	}
+	return token, err
+}
+
+func (c *cli) inviteCommand() *cobra.Command {
+	req := api.InviteRequest{TTL: policy.Duration(api.DefaultInviteTTL)}
+	var cmd *cobra.Command
+	cmd = command("invite [flags]", "Print a token that lets a node join", 0, 0, c.online(func([]string) error {
+		if req.TTL == 0 || req.Uses == 0 {
+			return misuse(cmd, "an invite with no time or no uses would let nobody in")
+		}
+		invite, err := c.client.Invite(c.ctx, req)
+		if err != nil {
+			return err
+		}
+		return c.show(invite, func() {
+			fmt.Println(invite.Token)
+			c.note("good for %s and %s: cloopd up --join TOKEN", req.TTL, counted(invite.Uses, "node"))
+		})
+	}))
+	cmd.Flags().BoolVar(&req.Voter, "voter", false, "trust the node with the mesh's state and keys")
+	cmd.Flags().Var(labelFlag{&req.Labels}, "label", "give the node this label")
+	cmd.Flags().Var(durationFlag(&req.TTL), "ttl", "how long the token works")
+	cmd.Flags().IntVar(&req.Uses, "uses", 1, "how many nodes may join with it")
+	return cmd
+}

@@ -1,0 +1,206 @@
+// Package node wires the parts of a daemon together.
+package node
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"os/user"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/process"
+	"github.com/cloopd/cloopd/drivers/sandbox"
+	"github.com/cloopd/cloopd/node/datadir"
+	"github.com/cloopd/cloopd/node/executor"
+	"github.com/cloopd/cloopd/node/mesh"
+	"github.com/cloopd/cloopd/node/replica"
+	"github.com/cloopd/cloopd/node/scheduler"
+	"github.com/cloopd/cloopd/node/server"
+	"github.com/cloopd/cloopd/node/store"
+	"github.com/cloopd/cloopd/node/workspace"
+	"github.com/cloopd/cloopd/policy"
+	"github.com/cloopd/cloopd/transport"
+)
+
+// Options says how to start a node.
+type Options struct {
+	Dir string
+	// Flags holds the config keys named in Given, which are laid over the config file and kept in it.
+	Flags datadir.Config
+	Given []string
+	// New founds a mesh and Join, a token, joins one, unless the node is a member already.
+	New  bool
+	Join string
+	// Ephemeral is for a node that never starts again: its workloads end with it.
+	Ephemeral bool
+	// Hide lists other nodes' data folders on this machine.
+	Hide    []string
+	Version string
+	Log     *slog.Logger
+}
+
+// daemon is a node from its start to its stop.
+type daemon struct {
+	Options
+	dir     *datadir.Dir
+	config  *datadir.StoredConfig
+	id      *datadir.Identity
+	drivers []drivers.Driver
+}
+
+func open(opts Options) (d *daemon, err error) {
+	d = &daemon{Options: opts}
+	if d.dir, err = datadir.Open(opts.Dir); err != nil {
+		return nil, err
+	}
+	if d.config, err = d.dir.ReadConfig(&opts.Flags, opts.Given); err == nil {
+		d.id, err = d.dir.Identity()
+	}
+	if err == nil && d.id.Name != "" && d.config.Name != "" && d.config.Name != d.id.Name {
+		err = policy.Refuse(policy.Conflict, "the node in %s is named %s, and a node keeps its name", d.dir.Path(), d.id.Name).
+			Hint("leave the name out, or give the new node its own --dir")
+	}
+	if err != nil {
+		return nil, errors.Join(err, d.dir.Close())
+	}
+	return d, nil
+}
+
+// Run runs a node until ctx ends or the mesh shuts it out. Its workloads go on after a stop, for the next daemon to adopt.
+func Run(ctx context.Context, opts Options) error {
+	d, err := open(opts)
+	if err != nil {
+		return err
+	}
+	defer d.dir.Close()
+	gid, err := socketGroup(d.config.Group)
+	if err != nil {
+		return err
+	}
+	scratch, err := d.dir.Sub(datadir.DriversDir)
+	if err != nil {
+		return err
+	}
+	d.Hide = append(d.Hide, d.dir.Path())
+	d.drivers = []drivers.Driver{sandbox.New(sandbox.Config{Dir: scratch, Hide: d.Hide, Expose: d.config.Expose}), process.New()}
+	defer func() {
+		for _, driver := range d.drivers {
+			driver.Close()
+		}
+	}()
+	facts := d.facts()
+	if err := d.enter(ctx, facts); err != nil {
+		return err
+	}
+	endpoint, err := d.listen()
+	if err != nil {
+		return err
+	}
+	defer endpoint.Close()
+	if err := d.dir.SaveConfig(d.config); err != nil {
+		return err
+	}
+	m := mesh.New(d.dir, d.id, endpoint, d.Log)
+	facts.Addrs = endpoint.Addrs()
+	m.Describe(func(r *mesh.Report) { r.Facts = facts })
+	return d.serve(ctx, m, gid)
+}
+
+// socketGroup returns the ID of the group with this name or number, or -1 for none.
+func socketGroup(name string) (int, error) {
+	if name == "" {
+		return -1, nil
+	}
+	if group, err := user.LookupGroup(name); err == nil {
+		name = group.Gid
+	}
+	gid, err := strconv.Atoi(name)
+	if err != nil {
+		return 0, policy.Refuse(policy.Invalid, "this machine has no group %q", name).Hint("give its number")
+	}
+	return gid, nil
+}
+
+func (d *daemon) openStore(m *mesh.Mesh) (*store.Store, error) {
+	opts := workspace.Options{DataFolders: d.Hide, AllowPrivateGit: d.config.AllowPrivateGit}
+	if owner := d.drivers[0].Owner(); owner != nil {
+		opts.Owner = &workspace.Owner{UID: owner.UID, GID: owner.GID}
+	}
+	sources, err := workspace.Open(d.dir.Path(datadir.ProjectsDir), opts)
+	if err != nil {
+		return nil, err
+	}
+	return store.New(m, d.dir, sources)
+}
+
+func (d *daemon) serve(ctx context.Context, m *mesh.Mesh, gid int) (err error) {
+	leader := scheduler.New(m)
+	api := &server.Server{Mesh: m, Replica: replica.New(m, leader, d.dir)}
+	if api.Store, err = d.openStore(m); err != nil {
+		return err
+	}
+	attempts, err := d.dir.Sub(datadir.AttemptsDir)
+	if err != nil {
+		return err
+	}
+	socket, err := d.dir.Listen(gid)
+	if err != nil {
+		return err
+	}
+	defer os.Remove(d.dir.Path(datadir.SocketFile))
+	defer socket.Close()
+	runner := executor.New(m, api.Store, attempts, d.drivers)
+	defer runner.Close()
+	m.ServeJoins()
+	if err := m.Net.Start(); err != nil {
+		return err
+	}
+	d.Log.Info("up", "node", m.Name, "mesh", policy.Fingerprint(m.Key), "listen", m.Net.Addr(), "dir", d.dir.Path())
+
+	// The parts outlive ctx, since stopping in good order needs them.
+	running, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var parts sync.WaitGroup
+	defer parts.Wait()
+	defer stop()
+	failed := make(chan error, 1)
+	parts.Go(func() { failed <- api.Serve(running, socket) })
+	parts.Go(func() { api.Replica.Run(running) })
+	parts.Go(func() { api.Store.Maintain(running) })
+	parts.Go(func() { followAddresses(running, m) })
+	select {
+	case err = <-failed:
+	case err = <-m.Net.Fatal():
+		runner.Abandon()
+		return d.shutOut(err)
+	case <-ctx.Done():
+	}
+	if d.Ephemeral {
+		runner.Abandon()
+		return err
+	}
+	takeLeave(running, m, leader)
+	runner.Close()
+	return err
+}
+
+// takeLeave tells the mesh that this stop is on purpose, so that nothing moves, and gives up the lead.
+func takeLeave(ctx context.Context, m *mesh.Mesh, leader *scheduler.Scheduler) {
+	m.Log.Info("stopping; running work goes on, and the next start adopts it")
+	ctx, cancel := context.WithTimeout(ctx, m.Patience(m.Leader(), time.Second))
+	defer cancel()
+	m.Describe(func(r *mesh.Report) { r.Away = true })
+	_ = m.Await(ctx, func(r *policy.Roster) bool { return m.Leader() == "" || r.Node(m.Self) == nil || r.Node(m.Self).Away })
+	leader.HandOver(ctx)
+}
+
+func (d *daemon) shutOut(cause error) error {
+	refusal := policy.Refuse(policy.Forbidden, "%v", cause)
+	if errors.Is(cause, transport.ErrCloned) {
+		refusal.Message = d.dir.Path() + " is a copy of the data folder of " + d.id.Name + ", which is running elsewhere"
+	}
+	return refusal.Hint("to join afresh, empty %s and run cloopd up --join with a new invite", d.dir.Path())
+}

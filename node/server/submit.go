@@ -1,0 +1,109 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"net/http"
+	"time"
+
+	"github.com/cloopd/cloopd/node/api"
+	"github.com/cloopd/cloopd/node/mesh"
+	"github.com/cloopd/cloopd/node/workspace"
+	"github.com/cloopd/cloopd/policy"
+)
+
+// request reads a run request and vets what only this node can.
+func (s *Server) request(c *call) (req mesh.SubmitRequest, err error) {
+	req.Caller = c.caller
+	if err := c.decode(&req.RunRequest); err != nil {
+		return req, err
+	}
+	if _, err := req.Complete(); err != nil {
+		return req, err
+	}
+	if req.Each != nil && len(req.Each) == 0 {
+		return req, policy.Refuse(policy.Invalid, "the list of items is empty")
+	}
+	if w := &req.Workspace; w.Kind == policy.WorkspaceBind {
+		if w.Path, err = s.Store.Sources.CheckBind(w.Path, workspace.Owner{UID: c.caller.UID, GID: c.caller.GID}); err != nil {
+			return req, policy.Refuse(policy.Forbidden, "%v", err)
+		}
+	}
+	req.Key = cmp.Or(req.Key, rand.Text())
+	return req, nil
+}
+
+func (s *Server) explain(c *call) error {
+	req, err := s.request(c)
+	if err != nil {
+		return err
+	}
+	return c.reply(mesh.Ask(c.Context(), s.Mesh, mesh.Explain, req))
+}
+
+func (s *Server) submit(c *call) error {
+	req, err := s.request(c)
+	if err == nil && req.Workspace.Source != nil {
+		req.InputHolders, err = s.secureInput(c.Context(), &req)
+	}
+	if err != nil {
+		return err
+	}
+	return c.created(mesh.Ask(c.Context(), s.Mesh, mesh.Submit, req))
+}
+
+func (c *call) created(run *api.Run, err error) error {
+	if err == nil {
+		c.w.Header().Set("Location", "/v1/runs/"+run.ID)
+		c.send(http.StatusCreated, run)
+	}
+	return err
+}
+
+// secureInput puts the uploaded snapshot on a second node, and returns its holders.
+func (s *Server) secureInput(ctx context.Context, req *mesh.SubmitRequest) ([]policy.NodeID, error) {
+	project, err := s.Mesh.ProjectOf(ctx, req.Caller, req.ProjectRef)
+	if err != nil {
+		return nil, err
+	}
+	source := req.Workspace.Source
+	if !s.Store.Sources.Has(project.ID, source.Commit) {
+		return nil, policy.Refuse(policy.NotFound, "%s does not hold the snapshot %s", s.Mesh.Name, source.Commit).Hint("PUT /v1/sources/%s first", source.Commit)
+	}
+	// Without a quorum the run is refused anyway, and the user should not wait for each dead keeper in turn.
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer time.AfterFunc(50*time.Millisecond, func() {
+		if _, err := mesh.Ask(ctx, s.Mesh, mesh.Confirm, struct{}{}); err != nil {
+			cancel(err)
+		}
+	}).Stop()
+	holders, err := s.Store.Replicate(ctx, mesh.KeepRequest{Project: project.ID, Source: source, Caller: req.Caller, Ref: req.ProjectRef}, project.ID, s.Mesh.Self)
+	return holders, cmp.Or(context.Cause(ctx), err)
+}
+
+func (s *Server) project(c *call) (policy.Project, error) {
+	return s.Mesh.ProjectOf(c.Context(), c.caller, api.ProjectRef{Project: c.text("project"), Repository: c.text("repository")})
+}
+
+func (s *Server) haves(c *call) error {
+	project, err := s.project(c)
+	if err != nil {
+		return err
+	}
+	commits, err := s.Store.Sources.Haves(project.ID)
+	return c.reply(api.Haves{Commits: append([]string{}, commits...)}, err)
+}
+
+func (s *Server) upload(c *call) error {
+	source := policy.Source{Commit: c.PathValue("commit"), Head: c.text("head"), Dirty: c.flag("dirty")}
+	if err := cmp.Or(c.bad, source.Validate()); err != nil {
+		return policy.Refuse(policy.Invalid, "%v", err)
+	}
+	project, err := s.project(c)
+	if err != nil {
+		return err
+	}
+	return c.reply(source, s.Store.ReceiveSource(c.Context(), project.ID, source, c.Body))
+}
