@@ -68,6 +68,8 @@ func (h *Host) Reserve(need *Need) {
 	}
 }
 
+func (h *Host) freeSlots() int { return h.Facts.Slots - h.Runs }
+
 // Rejection says why one executor does not take a run.
 type Rejection struct {
 	Executor   string `json:"executor"`
@@ -85,8 +87,15 @@ type obstacle struct {
 	words      func(*Host, *Executor, *Need) (detail, fix string)
 }
 
+func (o obstacle) none() bool { return o.words == nil }
+
+// size reports whether the run waits for CPUs or memory.
+func (o obstacle) size() bool {
+	return o.busy && (o.constraint == LimitCPUs || o.constraint == LimitMemory)
+}
+
 func (f *Fleet) obstacle(h *Host, e *Executor, n *Need) obstacle {
-	if o := f.mismatch(h, e, n); o.words != nil {
+	if o := f.mismatch(h, e, n); !o.none() {
 		return o
 	}
 	return h.shortage(n)
@@ -151,9 +160,11 @@ func (f *Fleet) mismatch(h *Host, e *Executor, n *Need) obstacle {
 	return obstacle{}
 }
 
+// rounding is the error allowed in a sum of CPUs.
+const rounding = 1e-6
+
 // shortage finds what a fitting host lacks at the moment.
 func (h *Host) shortage(n *Need) obstacle {
-	const rounding = 1e-6
 	switch {
 	case !h.Contact.Answering() || h.Away:
 		return obstacle{"health", true, healthWords}

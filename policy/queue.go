@@ -1,76 +1,108 @@
 package policy
 
-import (
-	"cmp"
-	"container/list"
-	"fmt"
-	"slices"
-)
+import "container/heap"
 
 // Queue holds the runs that wait for an executor. The caller with the fewest running attempts goes
 // next, and within a caller the oldest run that fits. The zero value is an empty queue.
 //
-// Runs with the same caller and need stand in one line, so a pass costs as much as there are
-// lines and placements, however many runs wait.
+// Runs with the same caller and need stand in one line. A pass looks at each caller, and then only
+// at the lines that it reaches before the fleet is full, however many runs wait.
 type Queue struct {
-	lines  map[string]*line
-	places map[string]place
+	callers map[string]*queuer
+	lines   map[lineKey]*line
+	runs    map[string]*waiting
+}
+
+// queuer is a caller with runs that wait.
+type queuer struct {
+	spot
+	key   string
+	lines minHeap[*line]
+	// running is only kept up during a pass.
+	running int
+}
+
+type lineKey struct {
+	shape
+	caller          *queuer
+	node, project   string
+	origin, leaving NodeID
+	cpus            float64
+	memory          Size
 }
 
 type line struct {
-	key    string
-	caller string
-	need   Need
-	runs   list.List // of waiting, oldest first
+	spot
+	key  *lineKey
+	need Need
+	runs minHeap[*waiting]
 }
 
 type waiting struct {
-	id  string
-	seq uint64
-}
-
-type place struct {
+	spot
+	id   string
+	seq  uint64
 	line *line
-	at   *list.Element
 }
 
-func (l *line) head() waiting { return l.runs.Front().Value.(waiting) }
+func (w *waiting) before(other *waiting) bool {
+	return w.seq < other.seq || w.seq == other.seq && w.id < other.id
+}
+
+func (l *line) before(other *line) bool { return l.runs[0].before(other.runs[0]) }
+
+func (c *queuer) before(other *queuer) bool {
+	return c.running < other.running || c.running == other.running && c.lines[0].before(other.lines[0])
+}
 
 // Len returns the number of waiting runs.
-func (q *Queue) Len() int { return len(q.places) }
+func (q *Queue) Len() int { return len(q.runs) }
 
 // Push adds a run unless it waits already.
 func (q *Queue) Push(r *Run) {
-	if _, ok := q.places[r.ID]; ok {
+	if q.runs[r.ID] != nil {
 		return
 	}
-	if q.lines == nil {
-		q.lines, q.places = map[string]*line{}, map[string]place{}
+	if q.runs == nil {
+		q.callers, q.lines, q.runs = map[string]*queuer{}, map[lineKey]*line{}, map[string]*waiting{}
 	}
-	need := NeedOf(r)
-	key := fmt.Sprintf("%q %#v", r.Caller.Key(), need)
-	l := q.lines[key]
-	if l == nil {
-		l = &line{key: key, caller: r.Caller.Key(), need: need}
+	c := q.callers[r.Caller.Key()]
+	if c == nil {
+		c = &queuer{key: r.Caller.Key()}
+		q.callers[c.key] = c
+	}
+	n := NeedOf(r)
+	key := lineKey{n.shape(), c, n.Node, n.Project, n.Origin, n.Leaving, n.CPUs, n.Memory}
+	l, known := q.lines[key]
+	if !known {
+		l = &line{key: new(key), need: n}
 		q.lines[key] = l
 	}
-	// A run that comes back after a loss is older than those that never started.
-	if w := (waiting{r.ID, r.Seq}); l.runs.Len() > 0 && w.seq < l.head().seq {
-		q.places[r.ID] = place{l, l.runs.PushFront(w)}
+	w := &waiting{id: r.ID, seq: r.Seq, line: l}
+	q.runs[r.ID] = w
+	if heap.Push(&l.runs, w); known {
+		heap.Fix(&c.lines, l.at)
 	} else {
-		q.places[r.ID] = place{l, l.runs.PushBack(w)}
+		heap.Push(&c.lines, l)
 	}
 }
 
 // Remove takes a run out, if it waits.
 func (q *Queue) Remove(id string) {
-	p, ok := q.places[id]
-	if !ok {
+	w := q.runs[id]
+	if w == nil {
 		return
 	}
-	delete(q.places, id)
-	if p.line.runs.Remove(p.at); p.line.runs.Len() == 0 {
-		delete(q.lines, p.line.key)
+	delete(q.runs, id)
+	l, c := w.line, w.line.key.caller
+	if len(l.runs) > 1 {
+		heap.Remove(&l.runs, w.at)
+		heap.Fix(&c.lines, l.at)
+		return
+	}
+	delete(q.lines, *l.key)
+	if heap.Remove(&c.lines, l.at); len(c.lines) == 0 {
+		delete(q.callers, c.key)
 	}
 }
 
@@ -82,48 +114,39 @@ type Placement struct {
 
 // Plan takes up to limit runs out of the queue and reserves room for them in f. Running counts
 // each caller's attempts by Caller.Key, and Plan adds to it.
-func (q *Queue) Plan(f *Fleet, running map[string]int, limit int) []Placement {
-	open := make([]*line, 0, len(q.lines))
-	for _, l := range q.lines {
-		open = append(open, l)
+func (q *Queue) Plan(f *Fleet, running map[string]int, limit int) (plan []Placement) {
+	open := vacanciesOf(f)
+	if limit = min(limit, open.slots); limit <= 0 {
+		return nil
 	}
-	order := func(a, b *line) int {
-		return cmp.Or(cmp.Compare(running[a.caller], running[b.caller]), cmp.Compare(a.head().seq, b.head().seq))
+	turns := make(minHeap[*queuer], 0, len(q.callers))
+	for _, c := range q.callers {
+		c.running = running[c.key]
+		turns.Push(c)
 	}
-	free := 0
-	for i := range f.Hosts {
-		free += max(f.Hosts[i].Facts.Slots-f.Hosts[i].Runs, 0)
+	heap.Init(&turns)
+	var blocked []*line
+	for len(turns) > 0 && len(plan) < limit {
+		c := turns[0]
+		l := c.lines[0]
+		if choice, ok := open.take(&l.need, l.key.shape); ok {
+			plan = append(plan, Placement{l.runs[0].id, choice})
+			q.Remove(l.runs[0].id)
+			c.running++
+			running[c.key] = c.running
+		} else {
+			blocked = append(blocked, c.lines.pop())
+		}
+		if len(c.lines) == 0 {
+			turns.pop()
+		} else {
+			heap.Fix(&turns, 0)
+		}
 	}
-	var plan []Placement
-	slices.SortFunc(open, order)
-	for len(open) > 0 && len(plan) < min(limit, free) {
-		l := open[0]
-		choice, ok := f.Select(&l.need)
-		if !ok {
-			f.setAside(&l.need)
-			open = open[1:]
-			continue
-		}
-		choice.Host.Reserve(&l.need)
-		if l.need.Workspace == WorkspaceKept {
-			f.KeptOn[l.need.Project] = choice.Host.ID
-		}
-		running[l.caller]++
-		plan = append(plan, Placement{l.head().id, choice})
-		if q.Remove(l.head().id); l.runs.Len() == 0 {
-			open = open[1:]
-		}
-		slices.SortFunc(open, order)
+	for _, l := range blocked {
+		c := l.key.caller
+		q.callers[c.key] = c
+		heap.Push(&c.lines, l)
 	}
 	return plan
-}
-
-// setAside keeps the CPUs and memory that a large run waits for from the runs behind it, which
-// would otherwise take them piece by piece for ever.
-func (f *Fleet) setAside(n *Need) {
-	c, ok := f.best(n, func(o obstacle) bool { return o.busy && (o.constraint == LimitCPUs || o.constraint == LimitMemory) })
-	if ok {
-		c.Host.CPUs += n.CPUs
-		c.Host.Memory += n.Memory
-	}
 }

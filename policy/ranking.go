@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 	"strings"
 )
@@ -25,57 +26,79 @@ func trueFirst(a, b bool) int {
 	return 1
 }
 
-func (f *Fleet) warm(h *Host, n *Need) bool {
-	return (n.Workspace == WorkspaceCheckout || n.Workspace == WorkspaceGit) && slices.Contains(f.Warm[n.Project], h.ID)
+// warmNodes returns the nodes whose cache would serve the run.
+func (f *Fleet) warmNodes(n *Need) []NodeID {
+	if n.Workspace != WorkspaceCheckout && n.Workspace != WorkspaceGit {
+		return nil
+	}
+	return f.Warm[n.Project]
 }
 
-// compare orders two executors that both fit, the better first.
-func (f *Fleet) compare(a, b Choice, n *Need) int {
-	x, y := a.Host, b.Host
-	if order := cmp.Or(
-		trueFirst(!x.Contact.Suspect, !y.Contact.Suspect),
-		trueFirst(x.Facts.Platform == n.Platform, y.Facts.Platform == n.Platform),
-		trueFirst(f.warm(x, n), f.warm(y, n)),
-		cmp.Compare(y.Facts.Slots-y.Runs, x.Facts.Slots-x.Runs),
-		trueFirst(a.Executor.Isolated, b.Executor.Isolated),
-		trueFirst(x.ID != n.Origin, y.ID != n.Origin), // the caller is using its own machine
-	); order != 0 {
+// rank is an executor with what decides between those that fit, the weightiest first.
+type rank struct {
+	Choice
+	steady, native, warm bool
+	free                 int
+	// own is true on the caller's own machine, which it is using for other things.
+	own bool
+}
+
+func (f *Fleet) rank(c Choice, n *Need) rank {
+	h := c.Host
+	return rank{c, !h.Contact.Suspect, h.Facts.Platform == n.Platform, slices.Contains(f.warmNodes(n), h.ID), h.freeSlots(), h.ID == n.Origin}
+}
+
+// compare orders the better first.
+func (a *rank) compare(b *rank) int {
+	if order := cmp.Or(trueFirst(a.steady, b.steady), trueFirst(a.native, b.native), trueFirst(a.warm, b.warm),
+		cmp.Compare(b.free, a.free), trueFirst(a.Executor.Isolated, b.Executor.Isolated), trueFirst(!a.own, !b.own)); order != 0 {
 		return order
 	}
-	return cmp.Or(strings.Compare(x.Name, y.Name), strings.Compare(a.Executor.Name, b.Executor.Name))
+	return cmp.Or(strings.Compare(a.Host.Name, b.Host.Name), strings.Compare(a.Executor.Name, b.Executor.Name))
 }
 
 // choices yields every executor of the fleet.
 func (f *Fleet) choices(yield func(Choice) bool) {
 	for i := range f.Hosts {
-		h := &f.Hosts[i]
-		for j := range h.Facts.Executors {
-			if !yield(Choice{h, &h.Facts.Executors[j]}) {
-				return
-			}
+		if !f.Hosts[i].choices(yield) {
+			return
 		}
 	}
 }
 
-// best returns the highest-ranked executor whose obstacle is accepted.
-func (f *Fleet) best(n *Need, accept func(obstacle) bool) (best Choice, found bool) {
-	for c := range f.choices {
-		if accept(f.obstacle(c.Host, c.Executor, n)) && (!found || f.compare(c, best, n) < 0) {
-			best, found = c, true
+// choices yields the host's executors, and reports whether more are wanted.
+func (h *Host) choices(yield func(Choice) bool) bool {
+	for i := range h.Facts.Executors {
+		if !yield(Choice{h, &h.Facts.Executors[i]}) {
+			return false
 		}
 	}
-	return best, found
+	return true
+}
+
+// best returns the highest-ranked of the executors whose obstacle is accepted.
+func (f *Fleet) best(among iter.Seq[Choice], n *Need, accept func(obstacle) bool) (Choice, bool) {
+	var best rank
+	for c := range among {
+		if !accept(f.obstacle(c.Host, c.Executor, n)) {
+			continue
+		}
+		if r := f.rank(c, n); best.Host == nil || r.compare(&best) < 0 {
+			best = r
+		}
+	}
+	return best.Choice, best.Host != nil
 }
 
 // Select returns the best executor that can start the run now.
-func (f *Fleet) Select(n *Need) (Choice, bool) {
-	return f.best(n, func(o obstacle) bool { return o.words == nil })
-}
+func (f *Fleet) Select(n *Need) (Choice, bool) { return f.best(f.choices, n, obstacle.none) }
 
 // Admit refuses a run that no executor could take, however long it waited.
 func (f *Fleet) Admit(n *Need) error {
-	if _, ok := f.best(n, func(o obstacle) bool { return o.words == nil || o.busy }); ok {
-		return nil
+	for c := range f.choices {
+		if f.mismatch(c.Host, c.Executor, n).none() {
+			return nil
+		}
 	}
 	if n.Node != "" && !slices.ContainsFunc(f.Hosts, func(h Host) bool { return h.Name == n.Node }) {
 		return NoSuchNode(n.Node)
@@ -106,11 +129,11 @@ type Ranked struct {
 // Explain gives the verdict on every executor.
 func (f *Fleet) Explain(n *Need) Explanation {
 	out := Explanation{Ranked: []Ranked{}, Rejected: []Rejection{}}
-	var fits []Choice
+	var fits []rank
 	for c := range f.choices {
 		o := f.obstacle(c.Host, c.Executor, n)
-		if o.words == nil {
-			fits = append(fits, c)
+		if o.none() {
+			fits = append(fits, f.rank(c, n))
 			continue
 		}
 		// A node's other drivers are noise beside the one that was asked for.
@@ -122,9 +145,9 @@ func (f *Fleet) Explain(n *Need) Explanation {
 		out.Rejected = append(out.Rejected, Rejection{c.String(), o.constraint, detail, fix, o.busy})
 	}
 	slices.SortFunc(out.Rejected, func(a, b Rejection) int { return strings.Compare(a.Executor, b.Executor) })
-	slices.SortFunc(fits, func(a, b Choice) int { return f.compare(a, b, n) })
+	slices.SortFunc(fits, func(a, b rank) int { return a.compare(&b) })
 	for _, c := range fits {
-		out.Ranked = append(out.Ranked, Ranked{c.String(), c.Host.Facts.Platform, f.warm(c.Host, n), c.Host.Facts.Slots - c.Host.Runs})
+		out.Ranked = append(out.Ranked, Ranked{c.String(), c.Host.Facts.Platform, c.warm, c.free})
 	}
 	return out
 }
