@@ -28,6 +28,8 @@ const (
 	RestartPatience   = 2 * time.Minute
 	defaultFenceLease = 15 * time.Second
 	minFenceLease     = 3 * time.Second
+	// maxLostAfter keeps the sums that are made with it from overflowing.
+	maxLostAfter = Duration(3650 * 24 * time.Hour)
 )
 
 // sealedOff reports whether repeating the run can have no effect outside its own result.
@@ -84,8 +86,9 @@ func patience(spec *Spec, o Outage, age time.Duration) time.Duration {
 func AfterLoss(r *Run, maxRetries int) (RunState, string) {
 	counted := r.Attempts[r.Forgiven:]
 	var nodes []string
-	for _, a := range counted {
-		if !slices.Contains(nodes, a.NodeName) {
+	for i, a := range counted {
+		// By ID, since a name can pass to another machine.
+		if !slices.ContainsFunc(counted[:i], func(b Attempt) bool { return b.Node == a.Node }) {
 			nodes = append(nodes, a.NodeName)
 		}
 	}

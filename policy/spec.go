@@ -182,7 +182,7 @@ func (s Spec) checkWorkspace() error {
 		return Refuse(Invalid, "a repository and a ref belong to a git workspace, not to %q", w.Kind)
 	case (w.Kind == WorkspaceCheckout) != (w.Source != nil):
 		return Refuse(Invalid, "a checkout workspace, and no other, needs the source that was uploaded for it")
-	case (w.Kind == WorkspaceBind) != path.IsAbs(w.Path):
+	case w.Kind == WorkspaceBind && !path.IsAbs(w.Path), w.Kind != WorkspaceBind && w.Path != "":
 		return Refuse(Invalid, "a bind workspace, and no other, needs an absolute path")
 	case w.Depth < 0:
 		return Refuse(Invalid, "depth cannot be negative")
@@ -223,6 +223,9 @@ func (s Spec) checkResult() error {
 }
 
 func (s Spec) checkOnLost() error {
+	if s.LostAfter > maxLostAfter {
+		return Refuse(Invalid, "lost-after must be at most %s, not %s", maxLostAfter, s.LostAfter).Hint("--on-lost wait waits for ever")
+	}
 	switch s.OnLost {
 	case OnLostWait, OnLostFail:
 		return nil

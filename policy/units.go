@@ -28,10 +28,15 @@ func ParseSize(text string) (Size, error) {
 		spelled += "m"
 	}
 	n, err := units.RAMInBytes(spelled)
-	if err != nil || n < 0 || n == math.MaxInt64 {
+	// A fraction of a byte must not become 0, which sets no limit.
+	if err != nil || n < 0 || n == math.MaxInt64 || n == 0 && !isZero(spelled) {
 		return 0, fmt.Errorf("%q is not a size such as 512m or 2g", text)
 	}
 	return Size(n), nil
+}
+
+func isZero(size string) bool {
+	return strings.Trim(strings.TrimRight(strings.ToLower(size), "kmgtpib "), "0.") == ""
 }
 
 func (s Size) String() string {
