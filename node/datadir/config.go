@@ -100,9 +100,13 @@ func parseConfig(data []byte) (*StoredConfig, error) {
 	if err := decoder.Decode(&state.doc); err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
-	var second any
-	if err := decoder.Decode(&second); second != nil || err != nil && !errors.Is(err, io.EOF) {
-		return nil, errors.New("it holds more than one document")
+	for {
+		var later any
+		if err := decoder.Decode(&later); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil || later != nil {
+			return nil, errors.New("it holds more than one document")
+		}
 	}
 	if len(state.doc.Content) == 0 || state.doc.Content[0].Tag == "!!null" {
 		state.doc = yaml.Node{Kind: yaml.DocumentNode, HeadComment: string(bytes.TrimSpace(comments(data))), Content: []*yaml.Node{{Kind: yaml.MappingNode}}}
@@ -112,11 +116,48 @@ func parseConfig(data []byte) (*StoredConfig, error) {
 		return nil, fmt.Errorf("line %d: expected lines of key: value", top.Line)
 	}
 	for pair := range slices.Chunk(top.Content, 2) {
-		if !slices.Contains(ConfigKeys(), pair[0].Value) {
-			return nil, fmt.Errorf("line %d: there is no key %q; the keys are %s", pair[0].Line, pair[0].Value, strings.Join(ConfigKeys(), ", "))
+		if err := checkEntry(pair[0], pair[1]); err != nil {
+			return nil, fmt.Errorf("line %d: %w", pair[0].Line, err)
 		}
 	}
 	return state, top.Decode(&state.Config)
+}
+
+// checkEntry refuses an unknown key or a value of the wrong kind, in the file's terms and not in Go's.
+func checkEntry(key, value *yaml.Node) error {
+	if hasAlias(key) || hasAlias(value) {
+		return errors.New("write the value out: an alias would break when a flag replaces what it points to")
+	}
+	i := slices.Index(ConfigKeys(), key.Value)
+	if i < 0 {
+		return fmt.Errorf("there is no key %q; the keys are %s", key.Value, strings.Join(ConfigKeys(), ", "))
+	}
+	field := reflect.New(reflect.TypeFor[Config]().Field(i).Type).Interface()
+	fits, want := value.Decode(field) == nil, "one value"
+	switch field.(type) {
+	case **int:
+		// The decoder would round 2.5 down, and read 010 as 8.
+		fits, want = fits && (value.Tag == "!!null" || isDecimal(value.Value)), "a whole number, without quotes or leading zeros"
+	case *bool, **bool:
+		want = "true or false, without quotes"
+	case *List:
+		want = "one value or a list of them"
+	case *map[string]string:
+		want = "pairs with distinct keys, such as {gpu: a100}"
+	}
+	if !fits {
+		return fmt.Errorf("%s must be %s", key.Value, want)
+	}
+	return nil
+}
+
+func isDecimal(text string) bool {
+	n, err := strconv.Atoi(text)
+	return err == nil && strconv.Itoa(n) == text
+}
+
+func hasAlias(n *yaml.Node) bool {
+	return n.Kind == yaml.AliasNode || slices.ContainsFunc(n.Content, hasAlias)
 }
 
 // comments returns the comment lines of a file that has nothing else.
