@@ -65,7 +65,7 @@ func (s *State) checkJoin(cmd *Join, now time.Time) error {
 func (inv *Invite) check(now time.Time) error {
 	const again = "cloopd invite, on a voter, makes a new one"
 	switch {
-	case inv == nil:
+	case inv == nil || inv.Uses < 1:
 		return policy.Refuse(policy.Forbidden, "this mesh does not know the invite: it is mistyped, or expired long ago").Hint(again)
 	case len(inv.UsedBy) >= inv.Uses:
 		last := inv.UsedBy[len(inv.UsedBy)-1]

@@ -185,7 +185,8 @@ func (c *change) finish(cmd *Finish) error {
 	}
 	r := old.Clone()
 	a, out := r.Attempt(cmd.Attempt), &cmd.Outcome
-	current := cmd.Current(old) != nil
+	// A recovery does not renew the claims of the nodes that it removes.
+	current := cmd.Current(old) != nil && cmd.Claim.Epoch == c.meta.Epoch
 	switch {
 	case a == nil || a.Node != cmd.Node:
 		return policy.Refuse(policy.Forbidden, "attempt %d of run %s is not this node's", cmd.Attempt, cmd.Run)

@@ -96,6 +96,9 @@ func replay(s *State, path string) error {
 // It returns the names of those removed.
 func Restore(dir string, backup io.Reader, start Start) (removed []string, err error) {
 	err = rebuild(dir, backup, func(s *State) error {
+		if len(s.Roster().Nodes) == 0 {
+			return fmt.Errorf("%w: the backup holds no mesh", ErrDamaged)
+		}
 		if n, _ := s.Roster().Named(start.Self.Name); n != nil && !n.Trusted() && n.ID != start.Self.ID {
 			return policy.Refuse(policy.Conflict, "the mesh already has a worker named %s", n.Name).Hint("choose another with --name")
 		}

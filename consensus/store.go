@@ -1,10 +1,12 @@
 package consensus
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"maps"
 	"runtime/debug"
 	"slices"
@@ -18,7 +20,7 @@ import (
 // ErrDamaged marks a log or a state file that cannot be read back as it was written.
 var ErrDamaged = errors.New("damaged")
 
-// The buckets of the state file. Every value is JSON.
+// The buckets of the state file. Every value is JSON, followed by its recordSum.
 const (
 	bucketMeta     = "meta"     // "meta" → meta
 	bucketNodes    = "nodes"    // node ID → policy.Node
@@ -123,7 +125,7 @@ func write(tx *bbolt.Tx, batch map[key]any) error {
 		if batch[k] == nil {
 			err = b.Delete([]byte(k.name))
 		} else if data, err = json.Marshal(batch[k]); err == nil {
-			err = b.Put([]byte(k.name), data)
+			err = b.Put([]byte(k.name), append(data, recordSum(k, data)...))
 		}
 		if err != nil {
 			return err
@@ -138,10 +140,23 @@ func (s *store) view(fn func(*bbolt.Tx) error) error {
 	return guard(func() error { return s.db.View(fn) })
 }
 
-func decode[T any](bucket string, data []byte) (*T, error) {
+// recordSum is the checksum that bbolt does not keep. An audit row has none: it carries its own
+// hash, and must stay readable for a check of the chain to name it.
+func recordSum(k key, data []byte) []byte {
+	if k.bucket == bucketAudit {
+		return nil
+	}
+	return binary.BigEndian.AppendUint32(nil, crc32.Update(crc32.ChecksumIEEE([]byte(k.name)), crc32.IEEETable, data))
+}
+
+func decode[T any](k key, record []byte) (*T, error) {
+	end := max(len(record)-len(recordSum(k, nil)), 0)
+	if !bytes.Equal(record[end:], recordSum(k, record[:end])) {
+		return nil, fmt.Errorf("%w: a record in %s fails its checksum", ErrDamaged, k.bucket)
+	}
 	v := new(T)
-	if err := json.Unmarshal(data, v); err != nil {
-		return nil, fmt.Errorf("%w: a record in %s: %w", ErrDamaged, bucket, err)
+	if err := json.Unmarshal(record[:end], v); err != nil {
+		return nil, fmt.Errorf("%w: a record in %s: %w", ErrDamaged, k.bucket, err)
 	}
 	return v, nil
 }
@@ -161,7 +176,7 @@ func get[T any](s *store, bucket, name string) (value *T, err error) {
 	err = s.view(func(tx *bbolt.Tx) (err error) {
 		if b := tx.Bucket([]byte(bucket)); b != nil {
 			if data := b.Get([]byte(name)); data != nil {
-				value, err = decode[T](bucket, data)
+				value, err = decode[T](key{bucket, name}, data)
 			}
 		}
 		return err
@@ -224,7 +239,7 @@ func readPage[T any](s *store, sp span) (names []string, values []*T, err error)
 			k, data = c.Next()
 		}
 		for ; k != nil && strings.HasPrefix(string(k), sp.prefix) && len(names) < sp.page; k, data = step() {
-			v, err := decode[T](sp.bucket, data)
+			v, err := decode[T](key{sp.bucket, string(k)}, data)
 			if err != nil {
 				return err
 			}
