@@ -167,7 +167,10 @@ func (d *daemon) serve(ctx context.Context, m *mesh.Mesh, gid int) (err error) {
 	defer parts.Wait()
 	defer stop()
 	failed := make(chan error, 1)
-	parts.Go(func() { failed <- api.Serve(running, socket) })
+	parts.Go(func() {
+		awaitRoster(running, m)
+		failed <- api.Serve(running, socket)
+	})
 	parts.Go(func() { api.Replica.Run(running) })
 	parts.Go(func() { api.Store.Maintain(running) })
 	parts.Go(func() { followAddresses(running, m) })
@@ -185,6 +188,13 @@ func (d *daemon) serve(ctx context.Context, m *mesh.Mesh, gid int) (err error) {
 	takeLeave(running, m, leader)
 	runner.Close()
 	return err
+}
+
+// awaitRoster gives a founder the moment that it takes to read its roster, which says who is an admin.
+func awaitRoster(ctx context.Context, m *mesh.Mesh) {
+	ctx, cancel := context.WithTimeout(ctx, mesh.QuorumWait)
+	defer cancel()
+	_ = m.Await(ctx, func(r *policy.Roster) bool { return r.Node(m.Self) != nil }) // without one, status still answers
 }
 
 // takeLeave tells the mesh that this stop is on purpose, so that nothing moves, and gives up the lead.

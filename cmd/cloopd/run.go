@@ -54,6 +54,9 @@ func (c *cli) run(r *runFlags) error {
 	defer stop()
 	from, err := c.prepare(ctx, r)
 	defer from.close()
+	if err == nil {
+		_, err = r.req.Complete()
+	}
 	switch {
 	case ctx.Err() != nil:
 		return signalStatus(<-signals)

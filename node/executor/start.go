@@ -95,7 +95,7 @@ func (a *attempt) prepare(ctx context.Context, job *drivers.Job) (err error) {
 		return nil
 	}
 	r := a.record.Run
-	req := workspace.Request{Project: r.Project.ID, Attempt: a.key, Workspace: a.spec.Workspace}
+	req := workspace.Request{Project: r.Project.ID, Attempt: a.key, Workspace: a.spec.Workspace, Unboxed: !a.driver.Capabilities().Isolated}
 	if job.User != nil {
 		req.Caller = &workspace.Owner{UID: job.User.UID, GID: job.User.GID}
 	}

@@ -142,6 +142,7 @@ func (s *Scheduler) HandOver(ctx context.Context) {
 	}
 	for _, seat := range t.seats() {
 		if seat.Role == policy.Voter && seat.Alive && !seat.Leader && !seat.Away && r.Reconfigure(ctx, policy.HandOver, seat.ID) == nil {
+			s.mesh.Log.Info("handed the lead over", "to", seat.Name)
 			return
 		}
 	}

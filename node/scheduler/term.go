@@ -178,10 +178,18 @@ func (t *term) absorb(runs []*policy.Run) {
 		if !r.State.Active() {
 			delete(t.renewed, r.ID)
 		}
-		if slices.ContainsFunc(consensus.Pieces(r), func(p consensus.Held) bool { return len(p.Holders) < policy.Copies }) && len(t.peers) > 1 {
+		if len(t.peers) > 1 && slices.ContainsFunc(consensus.Pieces(r), t.atRisk) {
 			t.scarce[r.ID] = true
 		}
 	}
+}
+
+// atRisk reports whether a piece has too few copies on nodes that will stay. The caller holds mu.
+func (t *term) atRisk(p consensus.Held) bool {
+	return len(p.Holders) < policy.Copies || slices.ContainsFunc(p.Holders, func(id policy.NodeID) bool {
+		n := t.roster.Node(id)
+		return n == nil || n.Hold != nil && n.Hold.Drain
+	})
 }
 
 // assign puts the run into the orders of the node that holds its claim, and takes it out of the others'.

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"net/http"
 	"time"
 
+	"github.com/cloopd/cloopd/drivers/git"
 	"github.com/cloopd/cloopd/node/api"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/node/workspace"
@@ -105,5 +107,11 @@ func (s *Server) upload(c *call) error {
 	if err != nil {
 		return err
 	}
-	return c.reply(source, s.Store.ReceiveSource(c.Context(), project.ID, source, c.Body))
+	err = s.Store.ReceiveSource(c.Context(), project.ID, source, c.Body)
+	if _, bad := errors.AsType[*git.Error](err); bad || errors.Is(err, git.ErrMissing) || errors.Is(err, git.ErrDamaged) {
+		err = policy.Refuse(policy.Invalid, "%v", err)
+	} else if errors.Is(err, git.ErrTooLarge) {
+		err = policy.Refuse(policy.TooLarge, "%v", err)
+	}
+	return c.reply(source, err)
 }

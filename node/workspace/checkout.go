@@ -54,22 +54,31 @@ func (t *Tree) checkOut(ctx context.Context, p *project, from *checkpoint) error
 	if err := db.Warm(); err != nil {
 		return err
 	}
-	if idle, ok := t.store.takeIdle(p, db.Format); ok {
-		t.Slot = filepath.Base(idle.dir)
-		t.locate()
-		index, err := git.ReadIndex(db.Format, t.indexFile())
-		if err == nil && t.update(db, idle.tree, index.Entries, from) == nil {
-			return nil
-		}
-		t.store.discard(idle.dir)
+	if !t.Unboxed && t.reuse(p, db, from) {
+		return nil
 	}
 	dir, err := t.store.hold("trees")
 	t.Slot = filepath.Base(dir)
 	t.locate()
-	if err := errors.Join(err, os.Chmod(dir, 0o711), t.store.makeOwned(t.Dir)); err != nil {
+	if err := errors.Join(err, os.Chmod(dir, 0o711), t.owner().make(t.Dir)); err != nil {
 		return err
 	}
 	return t.update(db, "", nil, from)
+}
+
+// reuse reports whether it has made Dir from one of the project's idle trees.
+func (t *Tree) reuse(p *project, db *git.DB, from *checkpoint) bool {
+	idle, ok := t.store.takeIdle(p, db.Format)
+	if !ok {
+		return false
+	}
+	t.Slot = filepath.Base(idle.dir)
+	t.locate()
+	index, err := git.ReadIndex(db.Format, t.indexFile())
+	if ok = err == nil && t.update(db, idle.tree, index.Entries, from) == nil; !ok {
+		t.store.discard(idle.dir)
+	}
+	return ok
 }
 
 // update turns Dir from the tree old, whose files are given, into the snapshot.
@@ -237,7 +246,7 @@ func (t *Tree) checkFolders(files []git.Entry) error {
 	// A folder made now shows what the umask and the file system leave of a mode.
 	model := filepath.Join(t.slot(), "model")
 	var want, st unix.Stat_t
-	if err := errors.Join(os.Mkdir(model, 0o755), t.store.give(model), unix.Lstat(model, &want), os.Remove(model), os.Chmod(t.Dir, 0o700)); err != nil {
+	if err := errors.Join(os.Mkdir(model, 0o755), t.owner().give(model), unix.Lstat(model, &want), os.Remove(model), os.Chmod(t.Dir, 0o700)); err != nil {
 		return err
 	}
 	checked := map[string]bool{}

@@ -64,7 +64,7 @@ func (s *Store) pin(ctx context.Context, address string) (remote, error) {
 	var literals []string
 	for _, addr := range addrs {
 		if addr = addr.Unmap(); !s.opts.AllowPrivateGit && !isPublic(addr) {
-			return remote{}, fmt.Errorf("%s is at %s, which is not a public address; run from a checkout of the repository instead", u.Hostname(), addr)
+			return remote{}, fmt.Errorf("%s is at %s, which is not a public address; run from a checkout of the repository, or start the node with --allow-private-git", u.Hostname(), addr)
 		}
 		if addr.Is4() {
 			literals = append([]string{addr.String()}, literals...)

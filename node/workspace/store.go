@@ -107,18 +107,19 @@ func makeDir(dir string, perm fs.FileMode) error {
 }
 
 // makeOwned makes a folder for sandboxes alone, or hands an existing one to their user.
-func (s *Store) makeOwned(dir string) error {
+func (o *Owner) make(dir string) error {
 	if err := makeDir(dir, 0o700); err != nil {
 		return err
 	}
-	return s.give(dir)
+	return o.give(dir)
 }
 
-func (s *Store) give(name string) error {
-	if s.opts.Owner == nil {
+// give makes o the owner of a file. A nil Owner leaves it to the daemon's user.
+func (o *Owner) give(name string) error {
+	if o == nil {
 		return nil
 	}
-	return os.Lchown(name, s.opts.Owner.UID, s.opts.Owner.GID)
+	return os.Lchown(name, o.UID, o.GID)
 }
 
 func checkProject(id string) error {

@@ -25,6 +25,9 @@ type Request struct {
 	Caller *Owner
 	// Checkpoint is a file from Tree.Checkpoint to start from, or empty.
 	Checkpoint string
+	// Unboxed is for a workload with no sandbox. Its tree belongs to the daemon's user, and it shares
+	// no tree and no cache with sandboxes, which could leave something there for it to run.
+	Unboxed bool
 }
 
 // Tree is an attempt's folder.
@@ -32,7 +35,7 @@ type Tree struct {
 	Dir string
 	// ReadOnly lists folders that the box must see, read-only, at the same path.
 	ReadOnly []string
-	// Cache is the project's package cache.
+	// Cache is the project's package cache. It is empty for an unboxed workload.
 	Cache string
 
 	store   *Store
@@ -58,7 +61,8 @@ type record struct {
 	// Bound is the folder of a bind workspace.
 	Bound string `json:"bound,omitempty"`
 	// Caller is who bound it.
-	Caller Owner `json:"caller,omitzero"`
+	Caller  Owner `json:"caller,omitzero"`
+	Unboxed bool  `json:"unboxed,omitempty"`
 	// Resumed says that the attempt started from a checkpoint.
 	Resumed bool `json:"resumed,omitempty"`
 	// Snapshot is the manifest that a checkout or git workspace was made from.
@@ -71,6 +75,14 @@ func (t *Tree) slot() string      { return filepath.Join(t.store.dir, "trees", t
 func (t *Tree) indexFile() string { return filepath.Join(t.slot(), "index") }
 func (t *Tree) recordFile() string {
 	return filepath.Join(t.store.dir, "attempts", t.attempt)
+}
+
+// owner returns who gets the tree's files.
+func (t *Tree) owner() *Owner {
+	if t.Unboxed {
+		return nil
+	}
+	return t.store.opts.Owner
 }
 
 // locate derives the exported fields from the record.
@@ -146,7 +158,7 @@ func (s *Store) Prepare(ctx context.Context, req Request) (*Tree, error) {
 		return nil, err
 	}
 	defer done()
-	t := &Tree{store: s, attempt: req.Attempt, record: record{Project: p.id, Kind: ws.Kind, Subdir: ws.Subdir, Prepared: time.Now().Unix()}}
+	t := &Tree{store: s, attempt: req.Attempt, record: record{Project: p.id, Kind: ws.Kind, Subdir: ws.Subdir, Unboxed: req.Unboxed, Prepared: time.Now().Unix()}}
 	if err := t.prepare(ctx, p, req); err != nil {
 		if t.Slot != "" {
 			s.discard(t.slot())
@@ -173,8 +185,11 @@ func (t *Tree) prepare(ctx context.Context, p *project, req Request) error {
 		return err
 	}
 	// The cache's time is the project's last run.
-	if err := errors.Join(t.store.makeOwned(t.Cache), os.Chtimes(t.Cache, time.Time{}, time.Now())); err != nil {
+	if err := errors.Join(t.store.opts.Owner.make(t.Cache), os.Chtimes(t.Cache, time.Time{}, time.Now())); err != nil {
 		return err
+	}
+	if t.Unboxed {
+		t.Cache = ""
 	}
 	if from != nil || t.Subdir != "." {
 		if err := t.furnish(from); err != nil {
@@ -195,10 +210,10 @@ func (t *Tree) fill(ctx context.Context, p *project, req Request, from *checkpoi
 		dir, err := t.store.hold("trees")
 		t.Slot = filepath.Base(dir)
 		t.locate()
-		return errors.Join(err, t.store.give(dir))
+		return errors.Join(err, t.owner().give(dir))
 	case policy.WorkspaceKept:
 		t.locate()
-		return t.store.makeOwned(t.Dir)
+		return t.store.opts.Owner.make(t.Dir)
 	case policy.WorkspaceBind:
 		if req.Caller == nil {
 			return errors.New("only a local user of this node can bind its folders")
@@ -296,7 +311,7 @@ func (t *Tree) Release() error {
 	s.mu.Unlock()
 	// A tree that cannot be reset is only a lost chance of reuse. One from
 	// before a restart is not tried: a power cut may have cost it data unseen.
-	if t.Slot == "" || (t.Snapshot != "" && !t.born.IsZero() && t.recycle(p) == nil) {
+	if t.Slot == "" || (t.Snapshot != "" && !t.born.IsZero() && !t.Unboxed && t.recycle(p) == nil) {
 		return nil
 	}
 	return s.drop(t.slot())

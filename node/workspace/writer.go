@@ -25,7 +25,7 @@ type writer struct {
 
 func (t *Tree) openWriter() (writer, error) {
 	root, err := os.OpenRoot(t.Dir)
-	return writer{root: root, owner: t.store.opts.Owner, folders: map[string]bool{".": true}}, err
+	return writer{root: root, owner: t.owner(), folders: map[string]bool{".": true}}, err
 }
 
 func (w writer) give(name string) error {

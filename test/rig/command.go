@@ -51,7 +51,7 @@ func (b *buffer) String() string {
 
 // Exec returns a command that runs in dir, and is killed if it hangs or the test ends.
 func Exec(t testing.TB, dir, program string, args ...string) *Command {
-	ctx, cancel := context.WithTimeout(t.Context(), 5*Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*Patience)
 	t.Cleanup(cancel)
 	c := &Command{Cmd: exec.CommandContext(ctx, program, args...), t: t}
 	c.Dir, c.Env, c.Stdout, c.Stderr, c.WaitDelay = dir, environment(), &c.out, &c.err, time.Second

@@ -86,6 +86,18 @@ func (n *Node) Spawn(flags ...string) {
 	}()
 }
 
+// Unshare makes the daemon start in new namespaces, after a line of shell has run there.
+func (n *Node) Unshare(flags, setup string) *Node {
+	n.Launch = func(cmd *exec.Cmd) (err error) {
+		cmd.Args = append([]string{"unshare", flags, "sh", "-c", setup + ` && exec "$@"`, "sh"}, cmd.Args...)
+		if cmd.Path, err = exec.LookPath("unshare"); err != nil {
+			return err
+		}
+		return cmd.Start()
+	}
+	return n
+}
+
 // Alive reports whether the daemon's process exists.
 func (n *Node) Alive() bool {
 	select {
