@@ -176,6 +176,22 @@ func TestHistoryAcrossPages(t *testing.T) {
 	}
 }
 
+func TestLookupsSurviveARestart(t *testing.T) {
+	l, kept := newLone(t), submit("r")
+	kept.Submit.Order.Spec.Workspace = policy.Workspace{Kind: policy.WorkspaceKept}
+	kept.Submit.Order.Project.Name = "site"
+	l.do(kept, claim("r", 1, "b"), submit("g", "x", "y"), invite("open", 1, false))
+	l.reopen()
+	got := fmt.Sprintln(must(l.Last(kept.Submit.Order.Caller)), must(l.Order("r")).Key, must(l.Order("g")).Key, must(l.Order("none")),
+		must(l.Project("site")).ID, l.KeptOn(), l.Count(policy.Queued), l.InvitesEnd().Sub(l.Elapsed()))
+	if want := "g key-r key-g <nil> p map[p:b] 2 1h0m0s\n"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+	if l.do(Command{Remove: &RemoveNode{"b"}}); len(l.KeptOn()) > 0 {
+		t.Error("a kept workspace is still on a removed node")
+	}
+}
+
 func TestEntryFromANewerBuildIsNotApplied(t *testing.T) {
 	l := newLone(t)
 	was := l.position()

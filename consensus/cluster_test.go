@@ -90,6 +90,7 @@ func newCluster(t *testing.T, others ...string) *cluster {
 		check(c.start(name))
 		c.reconfigure(policy.AddStandby, name)
 		c.reconfigure(policy.GiveVote, name)
+		c.agree() // a replica refuses its vote to a node that it does not yet know as a voter
 	}
 	return c
 }
