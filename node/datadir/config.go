@@ -98,7 +98,7 @@ func parseConfig(data []byte) (*StoredConfig, error) {
 	state := new(StoredConfig)
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	if err := decoder.Decode(&state.doc); err != nil && !errors.Is(err, io.EOF) {
-		return nil, err
+		return nil, fmt.Errorf("%w; look for a tab, a non-breaking space, or a line that is not key: value", err)
 	}
 	for {
 		var later any

@@ -51,7 +51,7 @@ var configFaults = map[string]string{
 	"name: a\nname: b":              "already defined",
 	"name: a\n---\nname: b":         "more than one document",
 	"name: a\n---\n---\nname: b":    "more than one document",
-	"label:\n\tgpu: a":              "line 2",
+	"label:\n\tgpu: a":              "look for a tab",
 	"label: gpu=a100":               "label must be pairs",
 	"slots: 2.5":                    "slots must be a whole number",
 	"slots: 010":                    "slots must be a whole number",
