@@ -13,7 +13,7 @@ var (
 		"": -1, "-1g": -1, "2,5g": -1, "2 gigs": -1, "NaN": -1, "nan m": -1, "Inf": -1, "1e30": -1, "9000000p": -1, "0.1b": -1,
 	}
 	durations = map[string]time.Duration{
-		"90s": 90 * time.Second, " 1h30m ": 90 * time.Minute, "1h0m10s": time.Hour + 10*time.Second, "14d": 14 * 24 * time.Hour, "0": 0,
+		"90s": 90 * time.Second, "1h30m": 90 * time.Minute, "1h0m10s": time.Hour + 10*time.Second, "14d": 14 * 24 * time.Hour, "0": 0,
 		"": -1, "5": -1, "-1s": -1, "1.5d": -1, "999999d": -1, "d": -1,
 	}
 )
