@@ -1,0 +1,49 @@
+export CGO_ENABLED := 0
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
+BUILD := go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
+PLATFORMS := linux/amd64 linux/arm64 linux/arm darwin/amd64 darwin/arm64
+
+FAULTS ?= 20
+SEED ?= 1
+BENCH ?= Submit|Throughput|Logs|StartUp|Idle|WarmRun|LeaderLoss
+FUZZTIME ?= 10s
+
+.PHONY: build demo test chaos bench fuzz lint cross clean
+
+build:
+	$(BUILD) -o bin/cloopd ./cmd/cloopd
+
+demo: build
+	bin/cloopd dev -- sh -c 'echo "hello from node $$CLOOP_NODE"; git log -1 --oneline'
+
+# The black-box tests build the binary, which the test cache does not see. Most of their time is spent waiting.
+test:
+	go test -count=1 -p 2 -parallel 6 -timeout 20m $$(go list ./... | grep -v /test/chaos)
+
+chaos:
+	go test -count=1 -v -timeout 0 ./test/chaos -faults $(FAULTS) -seed $(SEED)
+
+bench: build
+	CLOOPD_TEST_BINARY=$(CURDIR)/bin/cloopd go test -timeout 0 ./test/bench -run '^$$' -bench '$(BENCH)' -benchtime 1x
+
+fuzz:
+	@set -e; for package in $$(go list ./...); do \
+		for target in $$(go test -list '^Fuzz' $$package | grep ^Fuzz); do \
+			go test $$package -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME); \
+		done; \
+	done
+
+lint:
+	go mod tidy -diff
+	go vet ./...
+	golangci-lint run
+
+cross:
+	@set -e; for platform in $(PLATFORMS); do \
+		echo $$platform; \
+		GOOS=$${platform%/*} GOARCH=$${platform#*/} $(BUILD) -o bin/$$platform/cloopd ./cmd/cloopd; \
+	done
+
+clean:
+	rm -rf bin
