@@ -23,6 +23,7 @@ type cluster struct {
 
 	mu    sync.Mutex
 	ports map[string]*port
+	dials map[string]int
 }
 
 // port is one replica's raft.StreamLayer.
@@ -55,6 +56,7 @@ func (p *port) Accept() (net.Conn, error) {
 func (p *port) Dial(address raft.ServerAddress, _ time.Duration) (net.Conn, error) {
 	p.cluster.mu.Lock()
 	to := p.cluster.ports[string(address)]
+	p.cluster.dials[string(address)]++
 	p.cluster.mu.Unlock()
 	near, far := net.Pipe()
 	select {
@@ -76,7 +78,7 @@ func (p *port) Dial(address raft.ServerAddress, _ time.Duration) (net.Conn, erro
 // newCluster founds a mesh on a, and gives each of the others a vote.
 func newCluster(t *testing.T, others ...string) *cluster {
 	t.Parallel()
-	c := &cluster{t: t, root: t.TempDir(), replicas: map[string]*Replica{}, ports: map[string]*port{}}
+	c := &cluster{t: t, root: t.TempDir(), replicas: map[string]*Replica{}, ports: map[string]*port{}, dials: map[string]int{}}
 	t.Cleanup(func() {
 		for name := range c.replicas {
 			c.stop(name)
@@ -85,14 +87,36 @@ func newCluster(t *testing.T, others ...string) *cluster {
 	check(Found(c.dir("a"), startOn("a")))
 	check(c.start("a"))
 	for _, name := range others {
-		c.do(invite(name, 1, true), join(name, name))
-		check(Reset(c.dir(name)))
-		check(c.start(name))
-		c.reconfigure(policy.AddStandby, name)
+		c.addStandby(name)
 		c.reconfigure(policy.GiveVote, name)
-		c.agree() // a replica refuses its vote to a node that it does not yet know as a voter
 	}
 	return c
+}
+
+func (c *cluster) addStandby(name string) {
+	c.t.Helper()
+	c.do(invite(name, 1, true), join(name, name))
+	check(Reset(c.dir(name), c.floor()))
+	check(c.start(name))
+	c.reconfigure(policy.AddStandby, name)
+}
+
+// floor returns how far the leader has committed.
+func (c *cluster) floor() (floor Floor) {
+	c.t.Helper()
+	c.lead(func(r *Replica) error {
+		at, _ := r.State.Position()
+		floor = Floor{r.Term(), at.Index}
+		return r.Barrier(c.t.Context())
+	})
+	return floor
+}
+
+// dialled returns how often a replica has been dialled.
+func (c *cluster) dialled(name string) int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.dials[name]
 }
 
 func (c *cluster) dir(name string, file ...string) string {

@@ -17,6 +17,9 @@ import (
 	"github.com/cloopd/cloopd/policy"
 )
 
+// firstTerm is the Raft term that every epoch's log begins in.
+const firstTerm = 1
+
 // Start describes the one voter that a new epoch begins with.
 type Start struct {
 	Self policy.Node // only ID, Name and Facts are read
@@ -27,7 +30,7 @@ type Start struct {
 
 // Found makes dir the only replica of a new mesh.
 func Found(dir string, start Start) error {
-	return rebuild(dir, strings.NewReader(""), func(s *State) error {
+	return rebuild(dir, strings.NewReader(""), Floor{Term: firstTerm}, func(s *State) error {
 		return s.transact(1, start.Now, func(c *change) {
 			c.actor, c.meta.Epoch = start.Actor, 1
 			c.audit("mesh.found", start.Self.Name, "id", string(start.Self.ID))
@@ -37,7 +40,7 @@ func Found(dir string, start Start) error {
 }
 
 // Reset makes dir a blank replica, ready to be filled by a leader.
-func Reset(dir string) error { return rebuild(dir, strings.NewReader(""), nil) }
+func Reset(dir string, floor Floor) error { return rebuild(dir, strings.NewReader(""), floor, nil) }
 
 // Recover makes the closed replica in dir the only voter of a new epoch. It applies every
 // readable entry first, since any may have been committed. The other voters are removed from the
@@ -48,7 +51,7 @@ func Recover(dir string, start Start, survivors []policy.NodeID) (removed []stri
 		return nil, err
 	}
 	defer old.Close()
-	err = rebuild(dir, old, func(s *State) error {
+	err = rebuild(dir, old, Floor{Term: firstTerm}, func(s *State) error {
 		if err := replay(s, filepath.Join(dir, logFile)); err != nil {
 			return err
 		}
@@ -95,7 +98,7 @@ func replay(s *State, path string) error {
 // other trusted node of that time is removed, and its unfinished runs end: they may have run since.
 // It returns the names of those removed.
 func Restore(dir string, backup io.Reader, start Start) (removed []string, err error) {
-	err = rebuild(dir, backup, func(s *State) error {
+	err = rebuild(dir, backup, Floor{Term: firstTerm}, func(s *State) error {
 		if len(s.Roster().Nodes) == 0 {
 			return fmt.Errorf("%w: the backup holds no mesh", ErrDamaged)
 		}
@@ -171,7 +174,7 @@ func (c *change) renewClaims() {
 
 // rebuild makes a replica beside dir from a state file, and swaps it in once it is whole. Unless
 // begin is nil, it leaves the state with one voter, who starts a new log. The old replica stays as dir.old.
-func rebuild(dir string, state io.Reader, begin func(*State) error) error {
+func rebuild(dir string, state io.Reader, floor Floor, begin func(*State) error) error {
 	fresh := dir + ".new"
 	if err := errors.Join(os.RemoveAll(fresh), os.MkdirAll(fresh, 0o700)); err != nil {
 		return err
@@ -196,10 +199,7 @@ func rebuild(dir string, state io.Reader, begin func(*State) error) error {
 	if err != nil {
 		return err
 	}
-	if begin != nil {
-		err = log.SetUint64([]byte("CurrentTerm"), 1)
-	}
-	if err := errors.Join(err, log.Close(), syncDir(fresh)); err != nil {
+	if err := errors.Join(floor.save(log), log.Close(), syncDir(fresh)); err != nil {
 		return err
 	}
 	if _, err := os.Stat(dir); err == nil {
@@ -221,7 +221,7 @@ func firstSnapshot(dir string, s *State) error {
 	group := raft.Configuration{Servers: []raft.Server{{ID: raft.ServerID(voter), Address: raft.ServerAddress(voter)}}}
 	_, encoder := raft.NewInmemTransport(raft.ServerAddress(voter))
 	at, _ := s.Position()
-	sink, err := files.Create(raft.SnapshotVersionMax, at.Index, 1, group, at.Index, encoder)
+	sink, err := files.Create(raft.SnapshotVersionMax, at.Index, firstTerm, group, at.Index, encoder)
 	if err != nil {
 		return err
 	}

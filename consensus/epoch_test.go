@@ -41,7 +41,7 @@ func TestRecoverKeepsWhatOnlyTheLogHas(t *testing.T) {
 
 func TestRecoverRefusesABlankReplica(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "raft")
-	check(Reset(dir))
+	check(Reset(dir, Floor{}))
 	if _, err := Recover(dir, startOn("a"), nil); err == nil {
 		t.Error("a mesh was made from nothing")
 	}

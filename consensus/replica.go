@@ -34,7 +34,7 @@ var ErrNotLeader = errors.New("this node is not the leader")
 type Config struct {
 	Dir  string
 	Self policy.NodeID
-	// Streams connects the replicas. Its addresses are node IDs.
+	// Streams connects the replicas. Its addresses are node IDs, and it lets in trusted nodes only.
 	Streams raft.StreamLayer
 	// Check, if set, sees the state before Raft starts, and can refuse it.
 	Check func(*State) error
@@ -52,7 +52,7 @@ type Replica struct {
 	log     *logStore
 	failed  chan error
 	closing chan struct{}
-	flusher sync.WaitGroup
+	workers sync.WaitGroup
 }
 
 // Open starts the replica in cfg.Dir. It returns fs.ErrNotExist if there is none, and ErrDamaged
@@ -70,7 +70,7 @@ func Open(cfg Config) (*Replica, error) {
 		_ = r.closeFiles() // they may be what is damaged
 		return nil, err
 	}
-	r.flusher.Go(func() { r.flushBehind(cfg.Log) })
+	r.workers.Go(func() { r.flushBehind(cfg.Log) })
 	return r, nil
 }
 
@@ -128,12 +128,18 @@ func (r *Replica) startRaft(cfg Config, snaps snapshots) error {
 	if err != nil {
 		return err
 	}
+	floor, err := loadFloor(r.log.BoltStore)
+	if err != nil {
+		return err
+	}
 	r.streams = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: cfg.Streams, Logger: logger, MaxPool: 3, Timeout: 25 * cfg.Timeout, MsgpackUseNewTimeFormat: true,
 	})
-	if r.raft, err = raft.NewRaft(c, &fsm{state: r.State, fail: r.fail}, cache, r.log, snaps, r.streams); err != nil {
+	transport := screened{r.streams, make(chan raft.RPC)}
+	if r.raft, err = raft.NewRaft(c, &fsm{state: r.State, fail: r.fail}, cache, r.log, snaps, transport); err != nil {
 		return errors.Join(err, r.streams.Close())
 	}
+	r.workers.Go(func() { r.screen(transport, floor) })
 	if len(r.raft.GetConfiguration().Configuration().Servers) > 2 {
 		return nil
 	}
@@ -186,7 +192,7 @@ func (r *Replica) Close() error {
 	done := r.raft.Shutdown()
 	close(r.closing)
 	err := errors.Join(r.streams.Close(), done.Error()) // in this order, or a call to a dead node holds Raft up
-	r.flusher.Wait()
+	r.workers.Wait()
 	return errors.Join(err, r.closeFiles())
 }
 

@@ -118,7 +118,7 @@ func TestDamagedVoterStartsBlankAndCatchesUp(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 	c.reconfigure(policy.DropStandby, "c")
-	check(errors.Join(Reset(c.dir("c")), c.start("c")))
+	check(errors.Join(Reset(c.dir("c"), c.floor()), c.start("c")))
 	c.reconfigure(policy.AddStandby, "c")
 	if role := c.agree().Roster().Node("c").Role; role != policy.Standby {
 		t.Errorf("c is a %s", role)

@@ -94,6 +94,13 @@ func (m *Mesh) Leader() policy.NodeID {
 	return m.leader.leader
 }
 
+// Term returns the latest Raft term in which a leader has shown itself to this node, and its epoch.
+func (m *Mesh) Term() (epoch, term uint64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.term.Epoch, m.term.Index
+}
+
 // follow serves a feed for as long as its sender is the latest leader.
 func (m *Mesh) follow(ctx context.Context, s *transport.Stream) {
 	l := &link{leader: policy.NodeID(s.Peer())}

@@ -123,7 +123,16 @@ func (k *Keeper) startBlank(ctx context.Context) error {
 	if _, err := mesh.Insist(ctx, k.mesh, mesh.Enlist, struct{}{}); err != nil {
 		return err
 	}
-	return consensus.Reset(k.dir)
+	// The term is read second, so that it is no earlier than that of the leader that answered.
+	at, err := mesh.Insist(ctx, k.mesh, mesh.Sync, struct{}{})
+	if err != nil {
+		return err
+	}
+	epoch, term := k.mesh.Term()
+	if epoch != at.Epoch {
+		return errors.New("the mesh was recovered meanwhile")
+	}
+	return consensus.Reset(k.dir, consensus.Floor{Term: term, Index: at.Index})
 }
 
 // serve runs the replica until ctx ends, or it has to be opened again or replaced.

@@ -71,6 +71,25 @@ func TestStandbyReplacesADeadVoter(t *testing.T) {
 	m.Node("d").CLI("run", "--", "true").OK()
 }
 
+// b sleeps through d's whole arrival: neither its log nor its roster has d.
+func TestElectionWithAVoterThatJoinedMeanwhile(t *testing.T) {
+	m := start(t, 3, 0)
+	a, b, c := m.Node("a"), m.Node("b"), m.Node("c")
+	b.PowerOff()
+	d := m.Add("d").Enter(true)
+	m.Settle()
+	a.CLI("node", "demote", "c").OK()
+	equal(t, "roles", roles(m), "vvwv")
+	c.PowerOff()
+	id := a.Detach("echo kept", "--node", "d")
+	a.CLI("wait", id).OK()
+	a.PowerOff()
+	b.Up()
+	m.Settle()
+	equal(t, "the log", b.CLI("logs", id).OK(), "kept")
+	d.CLI("run", "--node", "b", "--", "true").OK()
+}
+
 func TestRoamingNodeYieldsItsVote(t *testing.T) {
 	t.Parallel()
 	m := rig.New(t)
