@@ -46,6 +46,9 @@ func Reset(dir string, floor Floor) error { return rebuild(dir, strings.NewReade
 // readable entry first, since any may have been committed. The other voters are removed from the
 // mesh, except those in survivors. It returns the names of those removed.
 func Recover(dir string, start Start, survivors []policy.NodeID) (removed []string, err error) {
+	if err := finishSwap(dir); err != nil {
+		return nil, err
+	}
 	old, err := os.Open(filepath.Join(dir, stateFile))
 	if err != nil {
 		return nil, err
@@ -175,8 +178,11 @@ func (c *change) renewClaims() {
 // rebuild makes a replica beside dir from a state file, and swaps it in once it is whole. Unless
 // begin is nil, it leaves the state with one voter, who starts a new log. The old replica stays as dir.old.
 func rebuild(dir string, state io.Reader, floor Floor, begin func(*State) error) error {
-	fresh := dir + ".new"
-	if err := errors.Join(os.RemoveAll(fresh), os.MkdirAll(fresh, 0o700)); err != nil {
+	if err := finishSwap(dir); err != nil {
+		return err
+	}
+	fresh := dir + building
+	if err := os.MkdirAll(fresh, 0o700); err != nil {
 		return err
 	}
 	defer os.RemoveAll(fresh)
@@ -202,12 +208,7 @@ func rebuild(dir string, state io.Reader, floor Floor, begin func(*State) error)
 	if err := errors.Join(floor.save(log), log.Close(), syncDir(fresh)); err != nil {
 		return err
 	}
-	if _, err := os.Stat(dir); err == nil {
-		if err := errors.Join(os.RemoveAll(dir+".old"), os.Rename(dir, dir+".old")); err != nil {
-			return err
-		}
-	}
-	return errors.Join(os.Rename(fresh, dir), syncDir(filepath.Dir(dir)))
+	return swap(dir)
 }
 
 // firstSnapshot tells Raft where the log starts and who its one voter is.

@@ -75,6 +75,9 @@ func Open(cfg Config) (*Replica, error) {
 }
 
 func (r *Replica) openFiles(dir string) (snaps snapshots, err error) {
+	if err := finishSwap(dir); err != nil {
+		return snaps, err
+	}
 	if _, err := os.Stat(dir); err != nil {
 		return snaps, err
 	}

@@ -22,9 +22,12 @@ func TestLaggingFollowerGetsASnapshot(t *testing.T) {
 	c.compact("b")
 	check(c.start("c"))
 	c.agree()
-	if c.replicas["c"].raft.Stats()["last_snapshot_index"] == "0" {
-		t.Fatal("c caught up without a snapshot")
-	}
+	c.eventually(func() error { // Raft notes a snapshot only after the state has it
+		if c.replicas["c"].raft.Stats()["last_snapshot_index"] == "0" {
+			return errors.New("c caught up without a snapshot")
+		}
+		return nil
+	})
 	c.do(submit("s"))
 	c.stop("c")
 	check(c.start("c"))

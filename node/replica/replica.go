@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"os"
 	"sync"
 	"time"
 
@@ -95,7 +94,7 @@ func (k *Keeper) step(ctx context.Context) {
 		return
 	case !damaged && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errOutdated):
 	case roster.Node(k.mesh.Self) != nil && !roster.Trusts(k.mesh.Self):
-		err = errors.Join(os.RemoveAll(k.dir), os.RemoveAll(k.dir+".old"))
+		err = consensus.Discard(k.dir)
 		k.set(nil, nil, "")
 		_ = k.mesh.Await(ctx, func(r *policy.Roster) bool { return r.Trusts(k.mesh.Self) })
 	default:
