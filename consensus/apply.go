@@ -62,6 +62,8 @@ func (c *change) apply(cmd *Command) error {
 	switch {
 	case cmd.Submit != nil:
 		return c.submit(cmd.Submit)
+	case cmd.Register != nil:
+		return c.register(cmd.Register)
 	case cmd.Claim != nil:
 		return c.claim(cmd.Claim)
 	case cmd.Finish != nil:

@@ -71,9 +71,13 @@ func (c *change) submit(cmd *Submit) error {
 	if err := c.foundProject(order.Project); err != nil {
 		return err
 	}
-	order.Submitted = c.meta.Time
 	c.put(bucketLast, order.Caller.Key(), &cmd.ID)
 	detail := []string{"command", policy.Note(order.Spec.Argv[0]), "spec", policy.Digest(order.Spec), "project", cmp.Or(order.Project.Name, order.Project.ID)}
+	if order.Spec.Offline {
+		detail = append(detail, "offline", order.Submitted.Format(time.RFC3339))
+	} else {
+		order.Submitted = c.meta.Time
+	}
 	if source := order.Spec.Workspace.Source; source != nil {
 		detail = append(detail, "input", source.Commit)
 	}
@@ -151,13 +155,12 @@ func (c *change) loseAttempt(r *policy.Run, why string) {
 
 // end puts r, a clone, into a state that is not active.
 func (c *change) end(r *policy.Run, state policy.RunState, code int, reason string, detail ...string) {
-	r.State, r.Reason, r.Ended, r.ExitCode = state, reason, c.meta.Time, nil
+	r.End(state, code, reason, c.meta.Time)
 	action := "run.finish"
 	if state == policy.Quarantined {
 		action = "run.quarantine"
 	}
-	if state == policy.Exited || state == policy.Killed {
-		r.ExitCode = &code
+	if r.ExitCode != nil {
 		detail = append(detail, "exit_code", strconv.Itoa(code))
 	}
 	r.AuditSeq = c.audit(action, r.ID, append(detail, "state", string(state), "reason", reason)...)

@@ -28,6 +28,7 @@ type Command struct {
 	Remove *RemoveNode `json:"remove,omitempty"`
 
 	Submit     *Submit     `json:"submit,omitempty"`
+	Register   *Register   `json:"register,omitempty"`
 	Claim      *Claim      `json:"claim,omitempty"`
 	Finish     *Finish     `json:"finish,omitempty"`
 	Lose       *Lose       `json:"lose,omitempty"`
@@ -99,6 +100,12 @@ type Submit struct {
 	Order        policy.Order    `json:"order"`
 	Items        []string        `json:"items,omitempty"`
 	InputHolders []policy.NodeID `json:"input_holders,omitempty"`
+}
+
+// Register enters an offline run, which Node has started already.
+type Register struct {
+	Submit
+	Node policy.NodeID `json:"node"`
 }
 
 // Claim grants a run's next attempt to an executor.

@@ -17,6 +17,7 @@ import (
 	"github.com/cloopd/cloopd/node/datadir"
 	"github.com/cloopd/cloopd/node/executor"
 	"github.com/cloopd/cloopd/node/mesh"
+	"github.com/cloopd/cloopd/node/offline"
 	"github.com/cloopd/cloopd/node/replica"
 	"github.com/cloopd/cloopd/node/scheduler"
 	"github.com/cloopd/cloopd/node/server"
@@ -153,8 +154,13 @@ func (d *daemon) serve(ctx context.Context, m *mesh.Mesh, gid int) (err error) {
 	}
 	defer os.Remove(d.dir.Path(datadir.SocketFile))
 	defer socket.Close()
-	runner := executor.New(m, api.Store, attempts, d.drivers)
+	if api.Offline, err = offline.Open(m, d.dir, d.id); err != nil {
+		return err
+	}
+	defer api.Offline.Close()
+	runner := executor.New(m, api.Store, attempts, d.drivers, api.Offline.Finish)
 	defer runner.Close()
+	api.Offline.Start(runner)
 	m.ServeJoins()
 	if err := m.Net.Start(); err != nil {
 		return err

@@ -1,6 +1,9 @@
 package policy
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // Caller is a local user, as the node that it called vouches for it.
 type Caller struct {
@@ -38,6 +41,14 @@ func (c Caller) RequireAdmin(action string) error {
 
 // MayControl reports whether the caller may stop or retry the run, or write to its input.
 func (c Caller) MayControl(r *Run) bool { return c.Admin || c.Key() == r.Caller.Key() }
+
+// RequireControl refuses a caller who may not control the run.
+func (c Caller) RequireControl(r *Run) error {
+	if c.MayControl(r) {
+		return nil
+	}
+	return Refuse(Forbidden, "run %s is %s's, and %s is not an admin", cmp.Or(r.Group, r.ID), r.Caller, c)
+}
 
 // MayRead reports whether the caller may see the run, its logs and its results. The operator of
 // a node that the run came from or went to can read them on disk anyway.

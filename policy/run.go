@@ -49,7 +49,8 @@ type Order struct {
 	Platform Platform `json:"platform"`
 	EnvNames []string `json:"env_names,omitempty"`
 	// SealedEnv holds the variables' values, encrypted under a key that only trusted nodes have.
-	SealedEnv []byte    `json:"sealed_env,omitempty"`
+	SealedEnv []byte `json:"sealed_env,omitempty"`
+	// Submitted is mesh time or, for an offline run, the submitting node's.
 	Submitted time.Time `json:"submitted"`
 }
 
@@ -86,6 +87,14 @@ func (r *Run) Clone() *Run {
 	c := *r
 	c.Attempts = slices.Clone(r.Attempts)
 	return &c
+}
+
+// End puts a clone into a state that is not active. Only a workload that exited or was killed has an exit code.
+func (r *Run) End(state RunState, code int, reason string, at time.Time) {
+	r.State, r.Reason, r.Ended, r.ExitCode = state, reason, at, nil
+	if state == Exited || state == Killed {
+		r.ExitCode = &code
+	}
 }
 
 // Attempt returns attempt number n, counted from 1, or nil.
@@ -133,6 +142,14 @@ const StopGrace = 10 * time.Second
 // Number returns the signal's number, or 0 if it is not one of the three.
 func (s Signal) Number() int { return map[Signal]int{Interrupt: 2, Terminate: 15, Kill: 9}[s] }
 
+// Check refuses a signal that is not one of the three.
+func (s Signal) Check() error {
+	if s.Number() == 0 {
+		return Refuse(Invalid, "there is no signal %.20q: they are interrupt, terminate and kill", s)
+	}
+	return nil
+}
+
 // Outranks reports whether s is the stronger request.
 func (s Signal) Outranks(other Signal) bool {
 	order := []Signal{Interrupt, Terminate, Kill}
@@ -156,7 +173,13 @@ func (c Claim) Before(other Claim) bool {
 	return c.Epoch < other.Epoch || c.Epoch == other.Epoch && c.Index < other.Index
 }
 
-func (c Claim) String() string { return fmt.Sprintf("%d.%d", c.Epoch, c.Index) }
+// String is empty for the zero value, which an offline run has until the mesh records it.
+func (c Claim) String() string {
+	if c == (Claim{}) {
+		return ""
+	}
+	return fmt.Sprintf("%d.%d", c.Epoch, c.Index)
+}
 
 // Attempt is one try of a run on one executor.
 type Attempt struct {

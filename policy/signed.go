@@ -19,6 +19,7 @@ type Signed struct {
 const (
 	KindRoster    = "cloopd.roster"
 	KindJoin      = "cloopd.join"
+	KindTicket    = "cloopd.ticket"
 	KindAuditHead = "cloopd.audit-head"
 	KindReceipt   = "cloopd.receipt"
 )

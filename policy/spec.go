@@ -28,6 +28,8 @@ type Spec struct {
 	Terminal  *Terminal `json:"terminal,omitempty"`
 	OnLost    OnLost    `json:"on_lost,omitempty"`
 	LostAfter Duration  `json:"lost_after,omitempty"`
+	// Offline starts the run on Node without asking the leader.
+	Offline bool `json:"offline,omitempty"`
 }
 
 // Terminal is the size of a run's pseudo-terminal.
@@ -68,7 +70,7 @@ func (s Spec) Complete() (Spec, error) {
 	}
 	s.WriteBack = cmp.Or(s.WriteBack, WriteBackNone)
 	s.OnLost = cmp.Or(s.OnLost, s.defaultOnLost())
-	return s, cmp.Or(s.checkCommand(), s.checkPlace(), s.check(), s.checkWorkspace(), s.checkResult(), s.checkOnLost())
+	return s, cmp.Or(s.checkCommand(), s.checkPlace(), s.check(), s.checkWorkspace(), s.checkResult(), s.checkOnLost(), s.checkOffline())
 }
 
 func (w Workspace) versioned() bool { return w.Kind == WorkspaceCheckout || w.Kind == WorkspaceGit }
@@ -240,6 +242,19 @@ func (s Spec) checkOnLost() error {
 		return Refuse(Invalid, "a %s workspace stays on its node, so there is nothing to resume from elsewhere", s.Workspace.Kind).Hint("--on-lost retry")
 	case s.OnLost == OnLostFence && s.LostAfter != 0 && s.LostAfter.Std() < minFenceLease:
 		return Refuse(Invalid, "a fenced run needs --lost-after of at least %s, or an election would end it", minFenceLease.Round(time.Second))
+	}
+	return nil
+}
+
+func (s Spec) checkOffline() error {
+	switch {
+	case !s.Offline:
+	case s.Node == "":
+		return Refuse(Invalid, "an offline run needs a node, since there may be no leader to choose one").Hint("--node NAME; cloopd status shows which answer")
+	case s.OnLost != OnLostWait:
+		return Refuse(Invalid, "an offline run has no failover, so it cannot be --on-lost %s", s.OnLost)
+	case len(s.Labels) > 0:
+		return Refuse(Invalid, "an offline run cannot ask for labels, which only the leader knows in full")
 	}
 	return nil
 }

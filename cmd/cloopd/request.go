@@ -32,6 +32,7 @@ func (r *runFlags) define(cmd *cobra.Command) {
 	f.SetInterspersed(false)
 	f.StringVar(&req.Node, "node", "", "run on the node with this `name`")
 	f.Var(labelFlag{&req.Labels}, "label", "run on a node with this label")
+	f.BoolVar(&req.Offline, "offline", false, "go straight to --node, which works without a quorum")
 	f.StringVar(&req.Arch, "arch", "", "run on this `architecture`, such as arm64")
 	f.StringVar(&req.Driver, "driver", "", "`sandbox` (the default), or process for no isolation")
 	f.BoolVar(&r.explain, "explain", false, "say where the run would go and why, and run nothing")

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"strings"
@@ -109,7 +110,7 @@ func describeNeeds(s *policy.Spec) string {
 		asked bool
 		words string
 	}{
-		{s.Node != "", "node " + s.Node}, {len(s.Labels) > 0, policy.LabelText(s.Labels)}, {s.Arch != "", s.Arch},
+		{s.Node != "", "node " + s.Node}, {s.Offline, "offline"}, {len(s.Labels) > 0, policy.LabelText(s.Labels)}, {s.Arch != "", s.Arch},
 		{s.CPUs > 0, fmt.Sprint(s.CPUs, " CPUs")}, {s.Memory > 0, s.Memory.String()}, {s.PIDs > 0, counted(s.PIDs, "PID")}, {s.Timeout > 0, "timeout " + s.Timeout.String()},
 	} {
 		if need.asked {
@@ -120,7 +121,7 @@ func describeNeeds(s *policy.Spec) string {
 }
 
 func describeAttempt(t *table, run *api.Run, a *api.Attempt) {
-	t.field(fmt.Sprintf("attempt %d", a.Number), "on %s from %s, claim %s", a.Executor, stamp(a.Started), a.Claim)
+	t.field(fmt.Sprintf("attempt %d", a.Number), "on %s from %s, claim %s", a.Executor, stamp(a.Started), cmp.Or(a.Claim, "none yet"))
 	out, lasted := a.Outcome, brief(a.Ended.Sub(a.Started))
 	switch {
 	case a.Lost != "":

@@ -44,7 +44,7 @@ func nodeTable(s *api.Status) table {
 		n := &s.Nodes[i]
 		row := []string{n.Name, string(n.Role), string(n.State), "-", "-", "-", "-", cmp.Or(pathOf(n), "-"), strings.Join(remarks(n), "; ")}
 		if s.Quorum {
-			copy(row[3:], []string{fmt.Sprintf("%d/%d", n.Running, n.Slots), n.Platform.String(), fmt.Sprint(n.CPUs), n.Memory.String()})
+			copy(row[3:], []string{fmt.Sprintf("%d/%d", n.Running, n.Slots), n.OS + "/" + n.Arch, fmt.Sprint(n.CPUs), n.Memory.String()})
 		}
 		t.add(row...)
 	}

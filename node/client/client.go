@@ -87,7 +87,7 @@ type reply struct {
 
 func (r *reply) Read(p []byte) (int, error) {
 	n, err := r.ReadCloser.Read(p)
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		err = disconnected(r.ctx, err)
 	}
 	return n, err

@@ -34,6 +34,7 @@ const (
 	NetworkDir   = "network"
 	RunsDir      = "runs"
 	AttemptsDir  = "attempts"
+	OfflineDir   = "offline"
 	ProjectsDir  = "projects"
 	DriversDir   = "drivers"
 )
@@ -109,7 +110,16 @@ func (d *Dir) write(name string, data []byte, mode fs.FileMode) error {
 	if err := renameio.WriteFile(d.Path(name), data, mode, renameio.WithTempDir(d.root)); err != nil {
 		return fmt.Errorf("write %s: %w", d.Path(name), err)
 	}
-	return d.lock.Sync()
+	return SyncDir(filepath.Dir(d.Path(name)))
+}
+
+// SyncDir makes the names in a folder durable.
+func SyncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
 }
 
 // Save stores v as JSON in a private file.

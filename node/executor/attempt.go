@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/cloopd/cloopd/consensus"
@@ -42,6 +43,8 @@ type attempt struct {
 	tree *workspace.Tree
 	// done is guarded by the Executor's mu.
 	done bool
+	// concluded is set once the attempt needs no slot any more.
+	concluded atomic.Bool
 
 	latestMu sync.Mutex
 	latest   *policy.Run
@@ -105,6 +108,7 @@ func (a *attempt) run(assignment *mesh.Assignment) {
 	if a.ctx.Err() != nil {
 		return
 	}
+	a.concluded.Store(true)
 	// The project's next run finds the tree warm if it is put back by then. A kept one it cannot do without.
 	var released sync.WaitGroup
 	if released.Go(a.release); a.spec.Workspace.Kind == policy.WorkspaceKept {

@@ -27,6 +27,8 @@ type Executor struct {
 	dir   string
 	// drivers has every driver, so that any leftover can be destroyed. The node's facts say which take runs.
 	drivers map[string]drivers.Driver
+	// finishOffline takes the outcome of an offline run, in place of the leader.
+	finishOffline func(run string, out *policy.Outcome) error
 
 	// ctx ends when the daemon stops. The workloads go on.
 	ctx     context.Context
@@ -41,8 +43,9 @@ type Executor struct {
 }
 
 // New adopts the attempts that an earlier daemon left in dir, and takes the leader's orders from then on.
-func New(m *mesh.Mesh, s *store.Store, dir string, all []drivers.Driver) *Executor {
-	e := &Executor{mesh: m, store: s, dir: dir, drivers: map[string]drivers.Driver{}, attempts: map[mesh.AttemptID]*attempt{}, began: make(chan struct{})}
+func New(m *mesh.Mesh, s *store.Store, dir string, all []drivers.Driver, finishOffline func(string, *policy.Outcome) error) *Executor {
+	e := &Executor{mesh: m, store: s, dir: dir, finishOffline: finishOffline,
+		drivers: map[string]drivers.Driver{}, attempts: map[mesh.AttemptID]*attempt{}, began: make(chan struct{})}
 	e.ctx, e.detach = context.WithCancel(context.Background())
 	for _, d := range all {
 		e.drivers[d.Name()] = d
@@ -84,7 +87,7 @@ func (e *Executor) Abandon() {
 	e.sweep()
 }
 
-// obey starts what is new in the orders and kills what they leave out.
+// obey starts what is new in the orders and kills what they leave out. Offline runs are not theirs to decide.
 func (e *Executor) obey(orders mesh.Orders) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -92,12 +95,15 @@ func (e *Executor) obey(orders mesh.Orders) {
 		return
 	}
 	for id, a := range e.attempts {
-		if !slices.Contains(orders.Keep, id) {
+		if !a.spec.Offline && !slices.Contains(orders.Keep, id) {
 			a.supersede()
 			e.forget(a)
 		}
 	}
 	for _, assignment := range orders.Assign {
+		if assignment.Run.Spec.Offline {
+			continue
+		}
 		rec := &record{Run: assignment.Run, Boot: e.mesh.Facts().Boot}
 		if a := e.attempts[rec.id()]; a != nil {
 			a.update(assignment.Run)
@@ -124,7 +130,7 @@ func (e *Executor) begin(rec *record, assignment *mesh.Assignment) {
 
 // forget drops an attempt that nothing more can come of. The caller holds mu.
 func (e *Executor) forget(a *attempt) {
-	if a.done && a.superseded.Err() != nil {
+	if a.done && (a.spec.Offline || a.superseded.Err() != nil) {
 		delete(e.attempts, a.id)
 	}
 }

@@ -97,12 +97,8 @@ func (a *attempt) replicate(ctx context.Context, files ...policy.File) ([]policy
 // report copies the attempt's files to a second node and then tells the leader, for as long as
 // that takes. It returns false if the daemon stops first.
 func (a *attempt) report() bool {
-	out := a.record.Outcome
 	for try := 0; ; try++ {
-		holders, err := a.replicate(a.ctx, out.Files...)
-		if err == nil {
-			_, err = mesh.Ask(a.ctx, a.mesh, mesh.Finish, consensus.Finish{AttemptRef: a.ref(), Outcome: *out, Holders: holders})
-		}
+		err := a.deliver(a.record.Outcome)
 		// A restored mesh may never have heard of the run, and retention may have ended it.
 		if err == nil || policy.Refused(err, policy.NotFound) || policy.Refused(err, policy.Forbidden) {
 			return true
@@ -120,6 +116,17 @@ func (a *attempt) report() bool {
 			return false
 		}
 	}
+}
+
+func (a *attempt) deliver(out *policy.Outcome) error {
+	if a.spec.Offline {
+		return a.finishOffline(a.id.Run, out)
+	}
+	holders, err := a.replicate(a.ctx, out.Files...)
+	if err == nil {
+		_, err = mesh.Ask(a.ctx, a.mesh, mesh.Finish, consensus.Finish{AttemptRef: a.ref(), Outcome: *out, Holders: holders})
+	}
+	return err
 }
 
 // checkpoint copies the running attempt's changed files to another node, every so often.

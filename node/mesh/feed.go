@@ -64,8 +64,8 @@ type link struct {
 	cut context.CancelFunc
 }
 
-// OnOrders names the function that is given the leader's orders, one at a time. It must not block.
-func (m *Mesh) OnOrders(assign func(Orders)) { m.assign = assign }
+// OnOrders adds a function that is given the leader's orders, one at a time. It must not block.
+func (m *Mesh) OnOrders(assign func(Orders)) { m.assign = append(m.assign, assign) }
 
 // Describe changes what this node reports of itself.
 func (m *Mesh) Describe(edit func(*Report)) {
@@ -129,7 +129,7 @@ func (m *Mesh) follow(ctx context.Context, s *transport.Stream) {
 func (m *Mesh) link(l *link, first *Update) bool {
 	roster, err := m.Adopt(first.Roster)
 	if err != nil || !roster.Trusts(l.leader) {
-		m.Refuse(l.ctx, l.leader, "act as the leader")
+		_ = m.Refuse(l.ctx, l.leader, "act as the leader") // a feed carries no answer
 		return false
 	}
 	term := policy.Claim{Epoch: roster.Version.Epoch, Index: first.Term}
@@ -175,7 +175,9 @@ func (m *Mesh) obey(l *link, u *Update) error {
 		m.Log.Warn("cannot follow the leader", "error", err)
 		return err
 	}
-	m.assign(u.Orders)
+	for _, assign := range m.assign {
+		assign(u.Orders)
+	}
 	return nil
 }
 

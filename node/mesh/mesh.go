@@ -27,9 +27,11 @@ type Mesh struct {
 	Key ed25519.PublicKey
 	Net *transport.Endpoint
 	Log *slog.Logger
+	// Unsettled returns the offline runs that this node knows better than the mesh does. It is set before the endpoint starts.
+	Unsettled func() []*policy.Run
 
 	dir      *datadir.Dir
-	assign   func(Orders)
+	assign   []func(Orders)
 	refusals *rate.Limiter
 	// following is held while an update from a leader is taken in, which keeps them in order.
 	following sync.Mutex

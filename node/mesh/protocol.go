@@ -42,6 +42,8 @@ const (
 	Finish  Method[consensus.Finish, struct{}]        = "finish"
 	Renew   Method[consensus.AttemptRef, struct{}]    = "renew"
 	Saved   Method[consensus.Checkpoint, struct{}]    = "saved"
+	// Register enters the offline run of a signed Ticket, and returns it as the state has it.
+	Register Method[*policy.Signed, *policy.Run] = "register"
 	// Denounce records that the calling node refused a peer.
 	Denounce Method[consensus.Refusal, struct{}] = "denounce"
 )
@@ -169,6 +171,11 @@ type SetRequest struct {
 
 // FindRun returns a run that this node's daemon may read.
 func (m *Mesh) FindRun(ctx context.Context, id string) (*policy.Run, error) {
+	for _, r := range m.Unsettled() {
+		if r.ID == id {
+			return r, nil
+		}
+	}
 	found, err := Read(ctx, m, Find, FindRequest{Caller: m.Operator(), Ref: id})
 	if err == nil && (found.Run == nil || found.Run.ID != id) {
 		err = policy.Refuse(policy.NotFound, "there is no run %s", policy.Note(id))

@@ -67,8 +67,11 @@ func (r reader) resolve(caller policy.Caller, ref string) (string, error) {
 	if ref = strings.ToLower(ref); !policy.IsID(ref) {
 		return "", noSuchRun(ref)
 	}
+	// The ID of an offline run is longer than the others.
 	if len(ref) >= runIDLen {
-		return ref, nil
+		if order, err := r.state.Order(ref); order != nil || err != nil {
+			return ref, err
+		}
 	}
 	ids, err := r.state.Matching(ref)
 	switch {

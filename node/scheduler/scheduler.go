@@ -27,6 +27,7 @@ type Scheduler struct {
 func New(m *mesh.Mesh) *Scheduler {
 	s := &Scheduler{mesh: m}
 	lead(s, mesh.Submit, mesh.AnyMember, (*term).submit)
+	lead(s, mesh.Register, mesh.AnyMember, (*term).register)
 	lead(s, mesh.Explain, mesh.AnyMember, (*term).explain)
 	lead(s, mesh.Watch, mesh.AnyMember, (*term).watch)
 	lead(s, mesh.Stop, mesh.AnyMember, (*term).stop)

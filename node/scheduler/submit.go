@@ -90,7 +90,8 @@ func (t *term) holders(from *policy.Node, origin policy.NodeID, others []policy.
 
 // enter names and commits a submission, unless one with this key is there already.
 func (t *term) enter(ctx context.Context, cmd *consensus.Submit, key string) (*api.Run, error) {
-	cmd.Order.Key = policy.DeriveID(26, "key", cmd.Order.Caller.Key(), key)
+	cmd.Order.Key = mesh.OrderKey(cmd.Order.Caller, key)
+	cmd.Order.Spec.Offline = false // the retry of an offline run is an ordinary one
 	r := reader{state: t.state}
 	for n := 0; ; n++ {
 		cmd.ID = policy.DeriveID(runIDLen, cmd.Order.Key, strconv.Itoa(n))
@@ -121,8 +122,8 @@ func (t *term) enter(ctx context.Context, cmd *consensus.Submit, key string) (*a
 // controlled returns the run, or the runs of the group, with this ID, if the caller may stop or retry them.
 func (t *term) controlled(caller policy.Caller, id string) ([]*policy.Run, error) {
 	runs, _, err := reader{state: t.state}.exact(id)
-	if err == nil && !caller.MayControl(runs[0]) {
-		err = policy.Refuse(policy.Forbidden, "run %s is %s's, and %s is not an admin", id, runs[0].Caller, caller)
+	if err == nil {
+		err = caller.RequireControl(runs[0])
 	}
 	return runs, err
 }
@@ -140,6 +141,8 @@ func (t *term) retry(ctx context.Context, from *policy.Node, req mesh.RetryReque
 		switch {
 		case r.State == policy.Quarantined:
 			return nil, policy.Refuse(policy.Conflict, "run %s is in quarantine", r.ID).Hint("cloopd quarantine release %s", r.ID)
+		case r.Spec.Offline && len(r.EnvNames) > 0:
+			return nil, policy.Refuse(policy.Conflict, "run %s was offline, so the values of its variables were never stored", r.ID).Hint("submit it again")
 		case r.State.Active():
 			return nil, policy.Refuse(policy.Conflict, "run %s is still %s", r.ID, r.State).Hint("cloopd wait %s, or cloopd stop %[1]s", req.ID)
 		case r.Group != "" && (r.ID == req.ID || api.RunOf(r, t.state.Roster()).ExitStatus() != 0):
@@ -159,8 +162,8 @@ func (t *term) stop(ctx context.Context, from *policy.Node, req mesh.StopRequest
 		return struct{}{}, err
 	}
 	cmd := &consensus.Stop{Signal: cmp.Or(req.Signal, policy.Terminate)}
-	if cmd.Signal.Number() == 0 {
-		return struct{}{}, policy.Refuse(policy.Invalid, "there is no signal %.20q: they are interrupt, terminate and kill", req.Signal)
+	if err := cmd.Signal.Check(); err != nil {
+		return struct{}{}, err
 	}
 	for _, r := range runs {
 		if !r.State.Final() {

@@ -140,8 +140,8 @@ func (s *Server) steer(c *call, do func(*policy.Run, policy.NodeID, mesh.Attempt
 	if err != nil {
 		return err
 	}
-	if !c.caller.MayControl(r) {
-		return policy.Refuse(policy.Forbidden, "run %s is %s's, and %s is not an admin", r.ID, r.Caller, c.caller)
+	if err := c.caller.RequireControl(r); err != nil {
+		return err
 	}
 	if r, err = s.until(c.Context(), c, r, func(r *policy.Run) bool { return r.Current() != nil }); err != nil {
 		return err

@@ -327,6 +327,7 @@ components:
         terminal: {$ref: "#/components/schemas/Terminal"}
         on_lost: {type: string, enum: [retry, resume, fence, wait, fail], description: "By default wait if pinned, kept or bound, fail with stdin, and otherwise retry."}
         lost_after: {$ref: "#/components/schemas/Duration"}
+        offline: {type: boolean, description: "Start on node without asking the leader. The mesh records the run once it has a quorum."}
     Workspace:
       type: object
       properties:

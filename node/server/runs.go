@@ -17,7 +17,17 @@ func (s *Server) find(c *call, report bool) (mesh.Found, error) {
 	if c.bad != nil {
 		return mesh.Found{}, c.bad
 	}
-	return mesh.Read(c.Context(), s.Mesh, mesh.Find, mesh.FindRequest{Caller: c.caller, Ref: c.PathValue("id"), Report: report})
+	var found mesh.Found
+	var err error
+	r := s.Offline.Find(c.caller, c.PathValue("id"))
+	if r == nil {
+		found, err = mesh.Read(c.Context(), s.Mesh, mesh.Find, mesh.FindRequest{Caller: c.caller, Ref: c.PathValue("id"), Report: report})
+		if found.Run == nil || !found.Run.Spec.Offline {
+			return found, err
+		}
+		r = cmp.Or(s.Offline.Find(c.caller, found.Run.ID), found.Run)
+	}
+	return mesh.Found{Run: r, View: api.RunOf(r, s.Mesh.Roster())}, nil
 }
 
 // findOne is find for a request that makes no sense of a group.
@@ -31,6 +41,9 @@ func (s *Server) findOne(c *call) (*policy.Run, error) {
 
 // watch waits until a run is no longer active or, unless after is 0, has a later version.
 func (s *Server) watch(ctx context.Context, c *call, id string, after uint64) (*policy.Run, error) {
+	if s.Offline.Find(c.caller, id) != nil {
+		return s.Offline.Wait(ctx, id)
+	}
 	return mesh.Insist(ctx, s.Mesh, mesh.Watch, mesh.WatchRequest{Caller: c.caller, ID: id, After: after})
 }
 
@@ -55,7 +68,25 @@ func (s *Server) list(c *call) error {
 	if filter.State != "" && !slices.Contains(policy.RunStates(), filter.State) {
 		return policy.Refuse(policy.Invalid, "there is no state %.20q: the states are %v", filter.State, policy.RunStates())
 	}
-	return c.reply(mesh.Read(c.Context(), s.Mesh, mesh.List, mesh.ListRequest{Caller: c.caller, Filter: filter}))
+	runs, err := mesh.Read(c.Context(), s.Mesh, mesh.List, mesh.ListRequest{Caller: c.caller, Filter: filter})
+	if own := s.Offline.List(c.caller); len(own) > 0 && filter.Group == "" && (err == nil || policy.Refused(err, policy.Unavailable)) {
+		runs, err = s.withOffline(runs, own, filter), nil
+	}
+	return c.reply(runs, err)
+}
+
+// withOffline puts the offline runs that this node knows best before the mesh's.
+func (s *Server) withOffline(runs []*api.Run, own []*policy.Run, f api.RunFilter) []*api.Run {
+	merged, replaced := []*api.Run{}, map[string]bool{}
+	for _, r := range own {
+		if replaced[r.ID] = true; f.State == r.State || f.State == "" && (f.All || r.State.Active()) {
+			view := api.RunOf(r, s.Mesh.Roster())
+			view.Stale = s.Mesh.Leader() == ""
+			merged = append(merged, view)
+		}
+	}
+	merged = append(merged, slices.DeleteFunc(runs, func(run *api.Run) bool { return replaced[run.ID] })...)
+	return merged[:min(len(merged), cmp.Or(f.Limit, api.DefaultListLimit))]
 }
 
 func (s *Server) wait(c *call) error {
@@ -109,6 +140,9 @@ func (s *Server) stop(c *call) error {
 		return err
 	}
 	return s.act(c, func(run *api.Run) error {
+		if r := s.Offline.Find(c.caller, run.ID); r != nil {
+			return s.Offline.Stop(c.Context(), c.caller, r, req.Signal)
+		}
 		_, err := mesh.Ask(c.Context(), s.Mesh, mesh.Stop, mesh.StopRequest{Caller: c.caller, ID: run.ID, Signal: req.Signal})
 		return err
 	})

@@ -17,6 +17,7 @@ import (
 
 	"github.com/cloopd/cloopd/node/machine"
 	"github.com/cloopd/cloopd/node/mesh"
+	"github.com/cloopd/cloopd/node/offline"
 	"github.com/cloopd/cloopd/node/replica"
 	"github.com/cloopd/cloopd/node/store"
 	"github.com/cloopd/cloopd/policy"
@@ -30,6 +31,7 @@ type Server struct {
 	Mesh    *mesh.Mesh
 	Store   *store.Store
 	Replica *replica.Keeper
+	Offline *offline.Ledger
 }
 
 // routes maps each pattern to its handler. The OpenAPI document lists the same.

@@ -46,13 +46,36 @@ func (s *Server) explain(c *call) error {
 
 func (s *Server) submit(c *call) error {
 	req, err := s.request(c)
-	if err == nil && req.Workspace.Source != nil {
-		req.InputHolders, err = s.secureInput(c.Context(), &req)
-	}
 	if err != nil {
 		return err
 	}
-	return c.created(mesh.Ask(c.Context(), s.Mesh, mesh.Submit, req))
+	if req.Offline {
+		return c.created(s.submitOffline(c.Context(), req))
+	}
+	var run *api.Run
+	if req.Workspace.Source != nil {
+		req.InputHolders, err = s.secureInput(c.Context(), &req)
+	}
+	if err == nil {
+		run, err = mesh.Ask(c.Context(), s.Mesh, mesh.Submit, req)
+	}
+	if refusal, ok := errors.AsType[*policy.Refusal](err); ok && refusal.Try == mesh.QuorumAdvice {
+		refusal.Try = "cloopd run --offline --node NAME runs on a node that answers; or " + refusal.Try
+	}
+	return c.created(run, err)
+}
+
+func (s *Server) submitOffline(ctx context.Context, req mesh.SubmitRequest) (*api.Run, error) {
+	if req.Workspace.Source != nil && req.Project == "" {
+		if _, err := s.uploaded(ctx, &req); err != nil {
+			return nil, err
+		}
+	}
+	r, err := s.Offline.Submit(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	return api.RunOf(r, s.Mesh.Roster()), nil
 }
 
 func (c *call) created(run *api.Run, err error) error {
@@ -63,15 +86,20 @@ func (c *call) created(run *api.Run, err error) error {
 	return err
 }
 
+// uploaded returns the request's project, if this node holds its snapshot.
+func (s *Server) uploaded(ctx context.Context, req *mesh.SubmitRequest) (policy.Project, error) {
+	project, err := s.Mesh.ProjectOf(ctx, req.Caller, req.ProjectRef)
+	if commit := req.Workspace.Source.Commit; err == nil && !s.Store.Sources.Has(project.ID, commit) {
+		err = policy.Refuse(policy.NotFound, "%s does not hold the snapshot %s", s.Mesh.Name, commit).Hint("PUT /v1/sources/%s first", commit)
+	}
+	return project, err
+}
+
 // secureInput puts the uploaded snapshot on a second node, and returns its holders.
 func (s *Server) secureInput(ctx context.Context, req *mesh.SubmitRequest) ([]policy.NodeID, error) {
-	project, err := s.Mesh.ProjectOf(ctx, req.Caller, req.ProjectRef)
+	project, err := s.uploaded(ctx, req)
 	if err != nil {
 		return nil, err
-	}
-	source := req.Workspace.Source
-	if !s.Store.Sources.Has(project.ID, source.Commit) {
-		return nil, policy.Refuse(policy.NotFound, "%s does not hold the snapshot %s", s.Mesh.Name, source.Commit).Hint("PUT /v1/sources/%s first", source.Commit)
 	}
 	// Without a quorum the run is refused anyway, and the user should not wait for each dead keeper in turn.
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -81,7 +109,7 @@ func (s *Server) secureInput(ctx context.Context, req *mesh.SubmitRequest) ([]po
 			cancel(err)
 		}
 	}).Stop()
-	holders, err := s.Store.Replicate(ctx, mesh.KeepRequest{Project: project.ID, Source: source, Caller: req.Caller, Ref: req.ProjectRef}, project.ID, s.Mesh.Self)
+	holders, err := s.Store.Replicate(ctx, mesh.KeepRequest{Project: project.ID, Source: req.Workspace.Source, Caller: req.Caller, Ref: req.ProjectRef}, project.ID, s.Mesh.Self)
 	return holders, cmp.Or(context.Cause(ctx), err)
 }
 

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 
+	"github.com/cloopd/cloopd/node/datadir"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/policy"
 	"github.com/cloopd/cloopd/transport"
@@ -223,6 +224,6 @@ func (s *Store) FetchFile(ctx context.Context, holders []policy.NodeID, id mesh.
 		if got, err := describe(part.Name(), (*os.File).Sync); err != nil || got.SHA256 != file.SHA256 {
 			return errors.Join(cmp.Or(err, fmt.Errorf("the %s of %s arrived damaged", file.Name, id.Run)), os.Remove(part.Name()))
 		}
-		return cmp.Or(os.Rename(part.Name(), path), s.syncDir())
+		return cmp.Or(os.Rename(part.Name(), path), datadir.SyncDir(s.dir))
 	})
 }

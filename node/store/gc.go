@@ -69,6 +69,11 @@ func (s *Store) GC(ctx context.Context, tight bool) (freed policy.Size, err erro
 // holdings returns the runs and the PROJECT/COMMIT inputs that the state has this node down for.
 func (s *Store) holdings(ctx context.Context) (held map[string]consensus.Holding, inputs map[string]bool, err error) {
 	held, inputs = map[string]consensus.Holding{}, map[string]bool{}
+	for _, r := range s.mesh.Unsettled() {
+		if source := r.Spec.Workspace.Source; source != nil {
+			inputs[r.Project.ID+"/"+source.Commit] = true
+		}
+	}
 	for after := ""; ; {
 		page, err := mesh.Ask(ctx, s.mesh, mesh.Held, after)
 		if len(page) == 0 {

@@ -7,7 +7,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -88,7 +87,7 @@ func (s *Store) Seal(id mesh.AttemptID, names ...string) (files []policy.File, e
 	if len(files) == 0 {
 		return nil, nil
 	}
-	return files, s.syncDir()
+	return files, datadir.SyncDir(s.dir)
 }
 
 // describe hashes a file, and then calls also with it.
@@ -104,14 +103,6 @@ func describe(path string, also func(*os.File) error) (policy.File, error) {
 		err = also(f)
 	}
 	return policy.File{Size: size, SHA256: hex.EncodeToString(hash.Sum(nil))}, err
-}
-
-func (s *Store) syncDir() error {
-	dir, err := os.Open(s.dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
 }
 
 func (s *Store) has(id mesh.AttemptID, file policy.File) bool {

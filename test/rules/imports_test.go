@@ -33,7 +33,7 @@ var folders = map[string][]string{
 var nodeLayers = [][]string{
 	{"node/api", "node/checkout", "node/datadir", "node/machine", "node/workspace"},
 	{"node/client", "node/mesh"},
-	{"node/dev", "node/scheduler", "node/store"},
+	{"node/dev", "node/offline", "node/scheduler", "node/store"},
 	{"node/executor", "node/replica"},
 	{"node/server"},
 	{"node"},
