@@ -193,7 +193,7 @@ func (a *attempt) outcomeOf(exit drivers.Exit) *policy.Outcome {
 		out.State, out.Reason = policy.Failed, exit.Failure
 	case exit.Fenced:
 		out.State, out.Reason = policy.Lost, a.mesh.Name+" could not renew its fence, and killed it"
-	case exit.TimedOut || exit.OutOfMemory:
+	case exit.TimedOut || exit.OutOfMemory && exit.Code != 0:
 		out.State = policy.Killed
 	case exit.Signal != 0 && a.superseded.Err() != nil:
 		out.State, out.Reason = policy.Killed, "killed, since its claim had ended"
