@@ -40,8 +40,8 @@ func TestMain(m *testing.M) { rig.Main(m) }
 func TestChaos(t *testing.T) {
 	began := time.Now()
 	c := newCluster(t)
-	faults := schedule(rand.New(rand.NewPCG(*seed, 0)), *faultCount, len(c.machines))
-	jobs := underLoad(c, func() { inject(c, faults) })
+	rounds := schedule(rand.New(rand.NewPCG(*seed, 0)), *faultCount, len(c.machines))
+	jobs, trials := underLoad(c, rounds)
 
 	checkDurable(c, jobs)
 	jobs = slices.DeleteFunc(jobs, func(j *job) bool { return j.final == nil })
@@ -55,39 +55,44 @@ func TestChaos(t *testing.T) {
 			}
 		}
 	}
-	t.Logf("Seed %d, %v. %s %d audit rows verified on each voter.", *seed, time.Since(began).Round(time.Second), summary(faults, jobs), rows)
+	t.Logf("Seed %d, %v. %s %d audit rows verified on each voter. %d of %d fence trials came about.",
+		*seed, time.Since(began).Round(time.Second), summary(slices.Concat(rounds...), jobs), rows, trials, len(rounds))
+	if trials < len(rounds) {
+		t.Error("a fenced run did not start, or did not move off its silent node, although the rest of the mesh was sound")
+	}
 	if !slices.ContainsFunc(jobs, func(j *job) bool { return j.final.State == policy.Exited }) {
 		t.Error("no run came to its own end, so the checks prove nothing")
 	}
 }
 
-// underLoad keeps users at work during disturb, and returns their jobs once the last has ended.
-func underLoad(c *cluster, disturb func()) (jobs []*job) {
+// underLoad keeps users at work during the faults, and returns their jobs once the last has ended.
+func underLoad(c *cluster, rounds [][]*fault) (jobs []*job, trials int) {
 	ctx, abandon := context.WithCancel(c.t.Context())
 	var working sync.WaitGroup
 	defer working.Wait()
 	defer abandon()
-	users := make([]*user, usersPerNode*len(c.machines))
+	users := make([]*user, 1+usersPerNode*len(c.machines))
 	for i := range users {
 		users[i] = newUser(c, i, rand.New(rand.NewPCG(*seed, uint64(i+1))))
 	}
 	open, closeShop := context.WithCancel(ctx)
 	defer closeShop()
-	for _, u := range users {
+	for _, u := range users[1:] {
 		working.Go(func() {
 			for open.Err() == nil {
-				u.work(ctx)
+				u.newJob().work(ctx)
 			}
 		})
 	}
-	disturb()
+	in := &injector{cluster: c, tester: users[0], launch: func(j *job) { working.Go(func() { j.work(ctx) }) }}
+	trials = in.inject(rounds)
 	closeShop()
 	defer time.AfterFunc(rig.Patience, abandon).Stop()
 	working.Wait()
 	for _, u := range users {
 		jobs = append(jobs, u.jobs...)
 	}
-	return jobs
+	return jobs, trials
 }
 
 // tally counts things by kind.

@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -27,11 +26,6 @@ type cluster struct {
 	machines []*machine
 	// timeline has a line for each start and end of a fault.
 	timeline strings.Builder
-
-	mu sync.Mutex
-	// fencedOn names the node of the witnessed, fenced attempt that is due to end last, at fencedUntil.
-	fencedOn    string
-	fencedUntil time.Time
 }
 
 func newCluster(t *testing.T) *cluster {
@@ -63,22 +57,6 @@ func (c *cluster) leader() int {
 		status, err := m.API.Status(ctx)
 		return err == nil && status.Quorum && status.Leader == m.Name
 	})
-}
-
-// noteFenced takes in a witnessed, fenced attempt that has just begun.
-func (c *cluster) noteFenced(node string, length time.Duration) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if until := time.Now().Add(length); until.After(c.fencedUntil) {
-		c.fencedOn, c.fencedUntil = node, until
-	}
-}
-
-// fenced returns the place of the machine where a broken fence would show best, or -1.
-func (c *cluster) fenced() int {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return slices.IndexFunc(c.machines, func(m *machine) bool { return m.Name == c.fencedOn })
 }
 
 // healed repeats a request until the mesh, which has no fault left, answers it.

@@ -15,17 +15,29 @@ import (
 // injector holds the cluster in the state that the active faults call for together.
 type injector struct {
 	*cluster
+	// tester owns the jobs of the trials, and launch sets one going.
+	tester *user
+	launch func(*job)
 	active []*fault
 }
 
-// inject plays the schedule, and returns with every fault ended and every daemon started.
-func inject(c *cluster, faults []*fault) {
+// inject plays the rounds, and returns with every fault ended and every daemon started. It counts the trials that came about.
+func (in *injector) inject(rounds [][]*fault) (trials int) {
+	for _, faults := range rounds {
+		if in.trial(faults[0]) {
+			trials++
+		}
+		in.play(faults[1:])
+	}
+	return trials
+}
+
+func (in *injector) play(faults []*fault) {
 	type event struct {
 		at time.Duration
 		do func(*fault)
 		*fault
 	}
-	in := &injector{cluster: c}
 	var events []event
 	for _, f := range faults {
 		events = append(events, event{f.from, in.begin, f}, event{f.until, in.end, f})
@@ -35,20 +47,15 @@ func inject(c *cluster, faults []*fault) {
 	for _, e := range events {
 		time.Sleep(e.at - time.Since(began))
 		e.do(e.fault)
-		in.reconcile()
 	}
 }
 
 func (in *injector) begin(f *fault) {
-	target := -1
-	switch f.aim {
-	case atLeader:
-		target = in.leader()
-	case atFencedRun:
-		target = in.fenced()
-	}
-	if target >= 0 && !slices.Contains(f.victims, target) {
-		f.victims[0] = target
+	defer in.reconcile()
+	if f.atLeader {
+		if leader := in.leader(); leader >= 0 && !slices.Contains(f.victims, leader) {
+			f.victims[0] = leader
+		}
 	}
 	in.active = append(in.active, f)
 	in.note("begin", f)
@@ -66,6 +73,7 @@ func (in *injector) begin(f *fault) {
 }
 
 func (in *injector) end(f *fault) {
+	defer in.reconcile()
 	in.active = slices.DeleteFunc(in.active, func(other *fault) bool { return other == f })
 	in.note("end", f)
 	if slices.Contains([]faultKind{isolate, split, deafen, mute}, f.kind) {

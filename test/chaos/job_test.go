@@ -4,6 +4,7 @@ package chaos
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
@@ -22,7 +23,7 @@ const workload = `name=$0 ticks=$1 bulk=$2 witness=$3
 exec 3>&2 2>/dev/null
 read -r now _ </proc/uptime
 start=$$@$now
-beat() { read -r now _ </proc/uptime; echo "$CLOOP_ATTEMPT $start $1 $now" >>"$witness"; }
+beat() { read -r now _ </proc/uptime; echo "$CLOOP_ATTEMPT $CLOOP_NODE $start $1 $now" >>"$witness"; }
 beat 0
 echo "$start"
 input= heir_of=0
@@ -56,11 +57,12 @@ type job struct {
 	mode        policy.OnLost
 	ticks, bulk int
 	checkout    bool
-	// witness is empty for a sandboxed job, which cannot write to the host.
-	witness string
+	// A job that is not witnessed runs in a sandbox, from where it cannot write to the host.
+	witnessed bool
 	// stop is empty for a job that is left to end by itself.
-	stop      policy.Signal
-	stopAfter time.Duration
+	stop policy.Signal
+	// stopWhen returns true when the stop is due.
+	stopWhen func(context.Context) bool
 
 	request api.RunRequest
 	history history
@@ -80,27 +82,31 @@ func pick[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choic
 func (u *user) newJob() *job {
 	r := u.random
 	j := &job{
-		user: u, name: fmt.Sprintf("%s-%d", u.name, len(u.jobs)), checkout: r.IntN(3) == 0,
+		user: u, name: fmt.Sprintf("%s-%d", u.name, len(u.jobs)), checkout: r.IntN(3) == 0, witnessed: r.IntN(4) > 0,
 		mode:  pick(r, policy.OnLostRetry, policy.OnLostResume, policy.OnLostFence, policy.OnLostWait, policy.OnLostFail),
 		ticks: pick(r, 0, 1, 2, 4, 8, 24, 40), bulk: pick(r, 1, 100, 30_000),
 		stop: pick(r, "", "", "", "", "", "", policy.Terminate, policy.Kill),
 	}
-	if u.sentinel {
-		j.mode, j.ticks, j.stop = policy.OnLostFence, 48, ""
-	}
-	j.stopAfter = between(r, 0, time.Duration(j.ticks+1)*tick)
+	stopAfter := between(r, 0, time.Duration(j.ticks+1)*tick)
+	j.stopWhen = func(ctx context.Context) bool { return pause(ctx, stopAfter) }
+	u.jobs = append(u.jobs, j)
+	return j
+}
+
+// witness is the file that a witnessed job's heartbeats go to.
+func (j *job) witness() string { return j.home.Mesh.Dir + "/" + j.name + ".beats" }
+
+func (j *job) spec() policy.Spec {
 	spec := policy.Spec{OnLost: j.mode, LostAfter: policy.Duration(time.Second)}
 	if j.mode == policy.OnLostFence {
 		spec.LostAfter = policy.Duration(fenceLease)
 	}
 	witness := os.DevNull
-	if r.IntN(4) > 0 || u.sentinel {
-		j.witness = u.home.Mesh.Dir + "/" + j.name + ".beats"
-		spec.Driver, witness = policy.DriverProcess, j.witness
+	if j.witnessed {
+		spec.Driver, witness = policy.DriverProcess, j.witness()
 	}
 	spec.Argv = []string{"sh", "-ec", workload, j.name, strconv.Itoa(j.ticks), strconv.Itoa(j.bulk), witness}
-	j.request = api.RunRequest{Spec: spec, Key: j.name}
-	return j
+	return spec
 }
 
 // input is what the job finds in the uncommitted file of that name.

@@ -56,7 +56,7 @@ func (j *job) checkLog(a api.Attempt, log *streams) error {
 		return err
 	}
 	switch s := j.startOf(a.Number); {
-	case j.witness != "" && len(name) > 0 && (s == nil || s.name != string(name)):
+	case j.witnessed && len(name) > 0 && (s == nil || s.name != string(name)):
 		return fmt.Errorf("it is of the start %s, and the witness has %+v", name, s)
 	case a.Lost != "":
 	case j.final.State == policy.Exited:

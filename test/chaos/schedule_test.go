@@ -21,22 +21,15 @@ const (
 	powerCut   faultKind = "power cut"
 )
 
-// aim says whom a fault hits in place of its first victim, if there is such a machine when it begins.
-type aim int
-
-const (
-	atRandom aim = iota
-	atLeader
-	atFencedRun
-)
-
 // fault is one thing that is wrong for a while.
 type fault struct {
-	kind        faultKind
+	kind faultKind
+	// from and until count from the end of the round's trial.
 	from, until time.Duration
 	// victims are places in the cluster's list of machines.
 	victims []int
-	aim     aim
+	// atLeader puts the leader, if there is one when the fault begins, in place of the first victim.
+	atLeader bool
 	// fraction is of the packets that a loss drops.
 	fraction float64
 }
@@ -45,32 +38,30 @@ func between(r *rand.Rand, least, most time.Duration) time.Duration {
 	return least + time.Duration(r.Int64N(int64(most-least)))
 }
 
-// schedule returns rounds of faults, in the order of their start.
-func schedule(r *rand.Rand, count, machines int) (faults []*fault) {
-	for calm := time.Duration(0); len(faults) < count; {
-		faults = append(faults, round(r, calm+2*time.Second, machines)...)
-		for _, f := range faults {
-			calm = max(calm, f.until)
-		}
+// schedule returns so many faults, in rounds.
+func schedule(r *rand.Rand, count, machines int) (rounds [][]*fault) {
+	for count > 0 {
+		faults := round(r, machines)
+		rounds = append(rounds, faults[:min(count, len(faults))])
+		count -= len(faults)
 	}
-	return faults[:count]
+	return rounds
 }
 
-// round has every kind of fault. The first silences a fenced run's node while the quorum holds,
-// for long enough that the run moves. The rest last longer than the gaps between them, and overlap.
-func round(r *rand.Rand, at time.Duration, machines int) []*fault {
-	first := &fault{kind: pick(r, isolate, freeze, killDaemon), from: at, until: at + 2*fenceLease + 2*time.Second, victims: r.Perm(machines)[:1], aim: atFencedRun}
-	faults := []*fault{first}
-	at += 2 * fenceLease
+// round has every kind of fault, in the order of their start. The first is for a trial, which
+// chooses its victim and its length. The rest last longer than the gaps between them, and overlap.
+func round(r *rand.Rand, machines int) []*fault {
+	faults := []*fault{{kind: pick(r, isolate, freeze, killDaemon)}}
+	var at time.Duration
 	kinds := []faultKind{killDaemon, killDaemon, killAll, freeze, freeze, isolate, isolate, split, deafen, mute, loss, loss, powerCut}
 	for _, i := range r.Perm(len(kinds)) {
-		f := &fault{kind: kinds[i], from: at, until: at + between(r, 500*time.Millisecond, 7*time.Second), aim: pick(r, atLeader, atRandom, atRandom)}
+		f := &fault{kind: kinds[i], from: at, until: at + between(r, 500*time.Millisecond, 7*time.Second), atLeader: r.IntN(3) == 0}
 		victims := 1
 		switch f.kind {
 		case split:
 			victims = machines / 2
 		case powerCut:
-			victims, f.aim, f.until = machines, atRandom, at+between(r, 100*time.Millisecond, time.Second)
+			victims, f.atLeader, f.until = machines, false, at+between(r, 100*time.Millisecond, time.Second)
 		case loss:
 			f.fraction = 0.05 + 0.35*r.Float64()
 		}

@@ -27,21 +27,17 @@ type user struct {
 	home   *machine
 	repo   string
 	random *rand.Rand
-	// A sentinel submits only long, witnessed, fenced jobs, so that a fault can always find one.
-	sentinel bool
-	jobs     []*job
+	jobs   []*job
 }
 
 func newUser(c *cluster, number int, random *rand.Rand) *user {
 	home := c.machines[number%len(c.machines)]
-	u := &user{cluster: c, name: fmt.Sprint(home.Name, number), home: home, repo: rig.TempDir(c.t), random: random, sentinel: number < 2}
+	u := &user{cluster: c, name: fmt.Sprint(home.Name, number), home: home, repo: rig.TempDir(c.t), random: random}
 	rig.Sh(c.t, u.repo, "git init -qb main; seq 1000 >numbers; git add -A; git commit -qm first")
 	return u
 }
 
-func (u *user) work(ctx context.Context) {
-	j := u.newJob()
-	u.jobs = append(u.jobs, j)
+func (j *job) work(ctx context.Context) {
 	if err := j.see(ctx); err != nil && ctx.Err() != nil {
 		j.fail(fmt.Errorf("stuck for %v after the last fault: %w", rig.Patience, err))
 	} else if err != nil {
@@ -60,6 +56,7 @@ func pause(ctx context.Context, d time.Duration) bool {
 
 // see submits the job and follows it, while others look at it and may stop it.
 func (j *job) see(ctx context.Context) error {
+	j.request = api.RunRequest{Spec: j.spec(), Key: j.name}
 	if j.checkout {
 		if err := j.upload(ctx); err != nil {
 			return fmt.Errorf("upload: %w", err)
@@ -146,7 +143,7 @@ func (j *job) look(ctx context.Context) {
 }
 
 func (j *job) stopLater(ctx context.Context) {
-	if !pause(ctx, j.stopAfter) {
+	if !j.stopWhen(ctx) {
 		return
 	}
 	_, err := client.Persist(ctx, nil, func() (*api.Run, error) {
@@ -165,11 +162,8 @@ func (j *job) follow(ctx context.Context, run *api.Run) (err error) {
 	out := client.Output{
 		Stdout: writerFunc(func(p []byte) (int, error) { return log.stdout.Write(p) }),
 		Stderr: writerFunc(func(p []byte) (int, error) { return log.stderr.Write(p) }),
-		Attempt: func(run *api.Run, number int) {
+		Attempt: func(run *api.Run, _ int) {
 			j.history.observe(run)
-			if j.mode == policy.OnLostFence && j.witness != "" && j.stop == "" {
-				j.noteFenced(run.Attempts[number-1].Node, time.Duration(j.ticks)*tick)
-			}
 			log = new(streams)
 			j.followed = append(j.followed, log)
 		},

@@ -19,24 +19,27 @@ import (
 
 // start is one life of a workload, by its own heartbeats and not by the mesh's records.
 type start struct {
-	attempt int
-	name    string
-	ticks   int
+	attempt    int
+	node, name string
+	ticks      int
 	// first and last are the host's uptime at those heartbeats, rounded down to 10 ms.
 	first, last time.Duration
 }
 
 // readWitness returns the job's starts, the earliest first.
 func readWitness(t *testing.T, j *job) (starts []*start) {
-	beats, err := os.ReadFile(j.witness)
+	beats, err := os.ReadFile(j.witness())
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	rig.Check(t, err)
 	for line := range strings.Lines(string(beats)) {
+		if !strings.HasSuffix(line, "\n") {
+			break // it is being written
+		}
 		var beat start
 		var seconds float64
-		_, err := fmt.Sscan(line, &beat.attempt, &beat.name, &beat.ticks, &seconds)
+		_, err := fmt.Sscan(line, &beat.attempt, &beat.node, &beat.name, &beat.ticks, &seconds)
 		rig.Check(t, err)
 		beat.last = time.Duration(seconds * float64(time.Second))
 		if i := slices.IndexFunc(starts, func(s *start) bool { return s.attempt == beat.attempt && s.name == beat.name }); i >= 0 {
@@ -80,7 +83,7 @@ func checkStarts(j *job) error {
 			return fmt.Errorf("it started again, as attempt %d, %v after it was seen finished", s.attempt, late.Round(time.Millisecond))
 		}
 	}
-	if s := j.startOf(len(j.final.Attempts)); j.witness != "" && j.final.State == policy.Exited && (s == nil || s.ticks != j.ticks) {
+	if s := j.startOf(len(j.final.Attempts)); j.witnessed && j.final.State == policy.Exited && (s == nil || s.ticks != j.ticks) {
 		return fmt.Errorf("it exited, and its workload did not do all %d ticks: %+v", j.ticks, s)
 	}
 	return nil
