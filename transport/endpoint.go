@@ -59,7 +59,6 @@ type Endpoint struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	serving chan struct{} // closed by Start
-	changed chan struct{}
 	fatal   chan error
 	closing sync.Once
 
@@ -71,7 +70,6 @@ type Endpoint struct {
 	addrs   []string // this node's, as peers were last told
 	peers   map[ID]*peer
 	revoked map[ID]bool
-	meta    []byte
 }
 
 // Listen binds the UDP and TCP port. The endpoint serves and dials nobody until Start.
@@ -103,7 +101,6 @@ func Listen(cfg Config) (*Endpoint, error) {
 		guests:     newGate(maxGuests, guestRate),
 		book:       loadAddressBook(cfg.Dir, cfg.Log),
 		serving:    make(chan struct{}),
-		changed:    make(chan struct{}, 1),
 		fatal:      make(chan error, 1),
 		peers:      map[ID]*peer{},
 	}
@@ -178,9 +175,6 @@ func (e *Endpoint) Addr() string { return e.udp.Conn.LocalAddr().String() }
 
 // Fatal yields ErrRevoked or ErrCloned when this node should stop for good.
 func (e *Endpoint) Fatal() <-chan error { return e.fatal }
-
-// Changed yields after some peer's Alive or Connected has changed. It is meant for one reader.
-func (e *Endpoint) Changed() <-chan struct{} { return e.changed }
 
 // spawn runs f as a task that Close waits for, unless the endpoint is closed.
 func (e *Endpoint) spawn(f func()) bool {

@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"bytes"
 	"context"
 	"log/slog"
 	"net"
@@ -13,7 +12,6 @@ import (
 )
 
 const (
-	maxMeta = 128
 	// maxOpinions bounds the names that gossip can make this node remember.
 	maxOpinions = 8192
 
@@ -30,7 +28,6 @@ const (
 type opinion struct {
 	alive bool
 	boot  uint64
-	meta  []byte
 	stale bool // held by an earlier memberlist, and not yet confirmed by the present one
 }
 
@@ -40,7 +37,6 @@ type gossip struct {
 	packets chan *memberlist.Packet // the newest is dropped when it is full
 	streams chan net.Conn
 	linked  chan struct{} // a link was made
-	updated chan struct{} // SetMeta was called
 
 	mu       sync.Mutex // taken after Endpoint.mu
 	opinions map[ID]opinion
@@ -49,26 +45,12 @@ type gossip struct {
 func newGossip(e *Endpoint) *gossip {
 	g := &gossip{
 		e: e, packets: make(chan *memberlist.Packet, 256), streams: make(chan net.Conn),
-		linked: make(chan struct{}, 1), updated: make(chan struct{}, 1), opinions: map[ID]opinion{},
+		linked: make(chan struct{}, 1), opinions: map[ID]opinion{},
 	}
 	if !e.cfg.Metered {
 		e.Handle(gossipService, g.serveStream)
 	}
 	return g
-}
-
-// SetMeta publishes up to 128 bytes, which peers read in PeerInfo.Meta. Anything longer is logged and ignored.
-func (e *Endpoint) SetMeta(meta []byte) {
-	if len(meta) > maxMeta {
-		e.log.Error("gossip metadata is too long", "bytes", len(meta), "limit", maxMeta)
-		return
-	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if !bytes.Equal(meta, e.meta) {
-		e.meta = bytes.Clone(meta)
-		signal(e.gossip.updated)
-	}
 }
 
 // pace sets memberlist's timers.
@@ -137,7 +119,7 @@ func (g *gossip) config(ctx context.Context, at pace) *memberlist.Config {
 	return c
 }
 
-// runAt keeps one memberlist joined and its metadata fresh, until the pace must change or the endpoint closes.
+// runAt keeps one memberlist joined, until the pace must change or the endpoint closes.
 func (g *gossip) runAt(at pace) error {
 	ctx, cancel := context.WithCancel(g.e.ctx)
 	defer cancel()
@@ -146,16 +128,6 @@ func (g *gossip) runAt(at pace) error {
 		return err
 	}
 	defer func() { _ = list.Shutdown() }() // it never fails
-	g.e.spawn(func() {
-		for {
-			select {
-			case <-g.updated:
-				_ = list.UpdateNode(time.Nanosecond) // the update is queued; only the wait for it times out
-			case <-ctx.Done():
-				return
-			}
-		}
-	})
 	rejoin := time.NewTicker(rejoinInterval)
 	defer rejoin.Stop()
 	for age, always := time.Duration(0), false; g.pace(at) == at; {
@@ -207,7 +179,6 @@ func (g *gossip) dropStale() {
 	for id, o := range g.opinions {
 		if o.stale {
 			delete(g.opinions, id)
-			signal(g.e.changed)
 		}
 	}
 }

@@ -6,14 +6,11 @@ import (
 	"time"
 )
 
-func TestGossipCarriesMetaBetweenUnconnectedWorkers(t *testing.T) {
+func TestGossipCarriesLivenessBetweenUnconnectedWorkers(t *testing.T) {
 	t.Parallel()
 	nodes := mustMesh(t, 1, "a", "b", "c")
 	a, b, c := nodes[0], nodes[1], nodes[2]
-	for _, meta := range []string{"idle", "busy"} {
-		b.SetMeta([]byte(meta))
-		eventually(t, "c has b's report", func() bool { return string(c.Peer(b.ID()).Meta) == meta })
-	}
+	eventually(t, "c hears of b", func() bool { return c.Peer(b.ID()).Alive })
 	if info := c.Peer(b.ID()); !info.Alive || info.Connected {
 		t.Errorf("c sees b as %+v, want alive without a connection", info)
 	}
@@ -21,33 +18,26 @@ func TestGossipCarriesMetaBetweenUnconnectedWorkers(t *testing.T) {
 	eventually(t, "b is known to be gone", func() bool { return !a.Peer(b.ID()).Alive && !c.Peer(b.ID()).Alive })
 }
 
-func TestChangedAnnouncesArrivalAndSilentDeath(t *testing.T) {
+func TestSilentDeathIsNoticed(t *testing.T) {
 	t.Parallel()
 	a := mustStart(t, configOf("a"))
 	b := mustStart(t, configOf("b"), memberOf(a, true))
-	for !a.Peer(b.ID()).Connected {
-		receive(t, a.Changed())
-	}
 	eventually(t, "gossip knows b", func() bool { return a.gossip.opinion(b.ID()).alive })
 	crash(b)
-	for a.Peer(b.ID()).Alive {
-		receive(t, a.Changed())
-	}
+	eventually(t, "a notices", func() bool { return !a.Peer(b.ID()).Alive })
 	if info := a.Peer(b.ID()); info.Connected || info.Path != "" {
 		t.Errorf("a dead peer reads %+v", info)
 	}
 }
 
-func TestMeteredNodeReportsOverItsLink(t *testing.T) {
+func TestMeteredNodeIsAliveByItsLink(t *testing.T) {
 	t.Parallel()
 	a := mustStart(t, configOf("a"))
 	cfg := configOf("b")
 	cfg.Metered = true
 	b := mustStart(t, cfg, memberOf(a, true))
 	mustEcho(t, b, a.ID())
-	b.SetMeta([]byte("busy"))
-	b.SetMeta(make([]byte, maxMeta+1))
-	eventually(t, "a has b's report", func() bool { return string(a.Peer(b.ID()).Meta) == "busy" })
+	mustEcho(t, a, b.ID())
 	if !a.Peer(b.ID()).Alive || a.gossip.opinion(b.ID()).alive {
 		t.Error("a metered node must count as alive without being in gossip")
 	}

@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -15,12 +14,8 @@ type delegate struct {
 	ctx context.Context // ends with that memberlist, whose timers outlive its Shutdown
 }
 
-// NodeMeta implements memberlist.Delegate. The boot comes first, so that a restart is news.
-func (g delegate) NodeMeta(int) []byte {
-	g.e.mu.Lock()
-	defer g.e.mu.Unlock()
-	return append(binary.BigEndian.AppendUint64(nil, g.e.boot), g.e.meta...)
-}
+// NodeMeta implements memberlist.Delegate. It is the boot, so that a restart is news.
+func (g delegate) NodeMeta(int) []byte { return binary.BigEndian.AppendUint64(nil, g.e.boot) }
 
 // The rest of memberlist.Delegate: the mesh gossips nothing but membership.
 
@@ -31,7 +26,7 @@ func (delegate) MergeRemoteState([]byte, bool)   {}
 
 // NotifyAlive implements memberlist.AliveDelegate. What it refuses reaches no other method.
 func (g delegate) NotifyAlive(n *memberlist.Node) error {
-	if len(n.Name) != idLength || len(n.Meta) < 8 || len(n.Meta) > 8+maxMeta {
+	if len(n.Name) != idLength || len(n.Meta) != 8 {
 		return errors.New("malformed node")
 	}
 	g.mu.Lock()
@@ -44,16 +39,11 @@ func (g delegate) NotifyAlive(n *memberlist.Node) error {
 
 // NotifyJoin implements memberlist.EventDelegate.
 func (g delegate) NotifyJoin(n *memberlist.Node) {
-	now := opinion{alive: true, boot: binary.BigEndian.Uint64(n.Meta), meta: bytes.Clone(n.Meta[8:])}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.ctx.Err() != nil {
-		return
+	if g.ctx.Err() == nil {
+		g.opinions[ID(n.Name)] = opinion{alive: true, boot: binary.BigEndian.Uint64(n.Meta)}
 	}
-	if was := g.opinions[ID(n.Name)]; was.boot != now.boot && ID(n.Name) != g.e.id {
-		signal(g.e.changed)
-	}
-	g.opinions[ID(n.Name)] = now
 }
 
 // NotifyUpdate implements memberlist.EventDelegate.
@@ -66,7 +56,6 @@ func (g delegate) NotifyLeave(n *memberlist.Node) {
 		delete(g.opinions, ID(n.Name))
 	}
 	g.mu.Unlock()
-	signal(g.e.changed)
 	g.e.mu.Lock()
 	defer g.e.mu.Unlock()
 	if p := g.e.peers[ID(n.Name)]; p != nil {

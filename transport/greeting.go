@@ -22,7 +22,6 @@ type greeting struct {
 	Uptime  time.Duration `json:"uptime"`
 	Addrs   []string      `json:"addrs,omitempty"`
 	Metered bool          `json:"metered,omitempty"`
-	Meta    []byte        `json:"meta,omitempty"`
 }
 
 func (e *Endpoint) greet(l *link) error {
@@ -30,7 +29,7 @@ func (e *Endpoint) greet(l *link) error {
 	l.greetedFrom = e.addrs
 	ours := greeting{
 		Lane: l.lane, Serial: l.serial, Boot: e.boot, Uptime: time.Since(e.began),
-		Addrs: e.addrs, Metered: e.cfg.Metered, Meta: e.meta,
+		Addrs: e.addrs, Metered: e.cfg.Metered,
 	}
 	e.mu.Unlock()
 	return WriteMessage(l.notes, ours)
@@ -99,7 +98,7 @@ func (e *Endpoint) meet(l *link) (err error) {
 	if err := readMessage(l.notes, &theirs, maxSmallMessage); err != nil {
 		return err
 	}
-	if !theirs.Lane.valid() || theirs.Boot == 0 || len(theirs.Meta) > maxMeta {
+	if !theirs.Lane.valid() || theirs.Boot == 0 {
 		return errors.New("malformed greeting")
 	}
 	l.boot, l.began, l.metered = theirs.Boot, time.Now().Add(-theirs.Uptime), theirs.Metered || e.cfg.Metered
@@ -136,9 +135,8 @@ func (e *Endpoint) adopt(l *link, theirs greeting) error {
 		p.pingAll() // the peer may have dialled because the others are broken
 	}
 	p.links = append(p.links, l)
-	p.serial, p.rtt, p.metered, p.meta = max(p.serial, l.serial), l.rtt(), theirs.Metered, theirs.Meta
+	p.serial, p.rtt, p.metered = max(p.serial, l.serial), l.rtt(), theirs.Metered
 	p.searches[l.lane].failure, p.searches[l.lane].askedUntil = nil, time.Time{}
-	l.upkeep.metaAge = meteredMetaPeriod
 	l.adopted.Store(true)
 	e.book.announced(l.id, theirs.Addrs)
 	if l.path == pathDirect {

@@ -73,7 +73,6 @@ type link struct {
 type note struct {
 	Addrs    []string      `json:"addrs,omitempty"` // the sender has moved
 	Callback *callback     `json:"callback,omitempty"`
-	Meta     *[]byte       `json:"meta,omitempty"`
 	Ended    quic.StreamID `json:"ended,omitempty"`  // a stream that the sender opened and has closed
 	Retire   bool          `json:"retire,omitempty"` // the sender is done with the link
 }
@@ -130,9 +129,6 @@ func (l *link) readNotes() {
 		}
 		l.e.mu.Lock()
 		p := l.e.peer(l.id)
-		if n.Meta != nil && len(*n.Meta) <= maxMeta {
-			p.meta = *n.Meta
-		}
 		if n.Callback != nil {
 			l.e.callBack(*n.Callback)
 		}
@@ -210,7 +206,6 @@ func (e *Endpoint) heed(from ID, boot uint64, err error) {
 	switch {
 	case closed.ErrorCode == closeLeaving && boot != 0:
 		p.gone = boot
-		signal(e.changed)
 	case closed.ErrorCode == closeRevoked && p.anchor:
 		offer(e.fatal, ErrRevoked)
 	case closed.ErrorCode == closeCloned && p.anchor:

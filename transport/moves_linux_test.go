@@ -111,7 +111,7 @@ func TestNodeOnLoopbackOpensNoMulticastSocket(t *testing.T) {
 	a, b := newProcess(t, "a", host), newProcess(t, "b", host)
 	a.spec.Listen, b.spec.Listen = "127.0.0.1:7400", "127.0.0.1:7401"
 	startAll([]Member{{ID: a.id, Addrs: []string{a.spec.Listen}, Anchor: true}, {ID: idOf("absent"), Anchor: true}}, a, b)
-	a.awaitGossip(b, "up")
+	a.awaitGossip(b)
 	for _, table := range []string{"udp", "udp6"} {
 		must(t, host.Do(func() error {
 			sockets, err := os.ReadFile("/proc/thread-self/net/" + table)
@@ -129,7 +129,7 @@ func TestHalvesOfALongPartitionMerge(t *testing.T) {
 	nodes := apart(t, lab, "a", "b", "c", "d")
 	a, b, c, d := nodes[0], nodes[1], nodes[2], nodes[3]
 	startAll([]Member{a.anchor(), b.worker(), c.anchor(), d.worker()}, nodes...)
-	b.awaitGossip(d, "before")
+	b.awaitGossip(d)
 	lab.Partition([]*netlab.Host{a.host, b.host}, []*netlab.Host{c.host, d.host})
 	// This fails only once the link is given up for dead, long after gossip has buried the other half.
 	if r := a.try(order{To: c.id, Mirror: 1}); r.Err == "" {
@@ -139,8 +139,8 @@ func TestHalvesOfALongPartitionMerge(t *testing.T) {
 		pair[0].await("dead", pair[1], func(r report) bool { return !r.Peer.Alive })
 	}
 	lab.Heal()
-	b.awaitGossip(d, "after")
-	d.awaitGossip(b, "after")
+	b.awaitGossip(d)
+	d.awaitGossip(b)
 	b.exchangeWith(d)
 }
 

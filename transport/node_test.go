@@ -23,7 +23,6 @@ type nodeSpec struct {
 type order struct {
 	Members []Member
 	Revoked []ID
-	Meta    string
 	To      ID
 	Mirror  int // bytes to send to To and compare on their return
 	Lane    Lane
@@ -88,8 +87,6 @@ func (o order) carryOut(e *Endpoint, senders *sync.WaitGroup) error {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	switch {
-	case o.Meta != "":
-		e.SetMeta([]byte(o.Meta))
 	case o.Mirror > 0:
 		return mirror(ctx, e, o.To, o.Lane, o.Mirror)
 	case o.Visit != nil:

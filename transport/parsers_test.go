@@ -152,7 +152,7 @@ func FuzzDatagram(f *testing.F) {
 }
 
 func FuzzGossipedNode(f *testing.F) {
-	f.Add(string(idOf("b")), []byte("8 bytes busy"))
+	f.Add(string(idOf("b")), []byte("8 bytes."))
 	f.Add(string(idOf("b")), []byte("short"))
 	f.Fuzz(func(t *testing.T, name string, meta []byte) {
 		g := delegate{newGossip(&Endpoint{}), t.Context()}
@@ -161,7 +161,7 @@ func FuzzGossipedNode(f *testing.F) {
 			return
 		}
 		g.NotifyJoin(node)
-		if o := g.opinion(ID(name)); len(o.meta) > maxMeta || !bytes.Equal(append(binary.BigEndian.AppendUint64(nil, o.boot), o.meta...), meta) {
+		if o := g.opinion(ID(name)); !bytes.Equal(binary.BigEndian.AppendUint64(nil, o.boot), meta) {
 			t.Errorf("%x was read as %+v", meta, o)
 		}
 	})

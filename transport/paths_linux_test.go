@@ -48,7 +48,7 @@ func TestDialOutOnlyNodesRelayThenGoDirect(t *testing.T) {
 		startAll([]Member{{ID: a.id, Addrs: addr(a.host), Anchor: true}, b.worker(), c.worker()}, a, b, c)
 		a.exchangeWith(b)
 		a.awaitPath(b, "direct")
-		b.awaitGossip(c, "through the anchor")
+		b.awaitGossip(c)
 
 		b.exchangeWith(c)
 		b.awaitPath(c, "relay")
@@ -83,7 +83,7 @@ func TestBlockedUDPFallsBackToTCPAndReturns(t *testing.T) {
 		b.do(order{Visit: addr(a.host)})
 		a.exchangeWith(b)
 		a.awaitPath(b, "tcp")
-		a.awaitGossip(b, "over TCP")
+		a.awaitGossip(b)
 
 		b.host.BlockUDP(false)
 		a.awaitPath(b, "direct")
@@ -107,7 +107,7 @@ func TestHTTPSProxyIsTheOnlyWayOut(t *testing.T) {
 	b.do(order{Visit: a.anchor().Addrs})
 	a.exchangeWith(b)
 	a.awaitPath(b, "tcp")
-	b.awaitGossip(a, "through the proxy")
+	b.awaitGossip(a)
 }
 
 // serveProxy answers CONNECT requests for one destination, on port 3128 of host.
@@ -167,7 +167,7 @@ func TestSlowLossyLinkLosesNobody(t *testing.T) {
 	startAll([]Member{a.anchor(), b.worker(), c.worker()}, a, b, c)
 	b.do(order{Visit: a.anchor().Addrs})
 	a.awaitPath(b, "direct")
-	a.awaitGossip(b, "slow")
+	a.awaitGossip(b)
 	for range 12 {
 		for _, pair := range [][2]*process{{a, b}, {b, a}} {
 			if r := pair[0].do(order{To: pair[1].id, Mirror: 2000}); !r.Peer.Alive || r.Peer.RTT < 250*time.Millisecond {

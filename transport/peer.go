@@ -27,7 +27,6 @@ type PeerInfo struct {
 	Connected bool          // a connection exists and has not gone silent
 	Path      string        // "direct", "tcp", "relay", or "" if not connected
 	RTT       time.Duration // zero if not connected
-	Meta      []byte        // what it last gave to SetMeta; not to be modified
 }
 
 // peer is what the endpoint knows of another node. Endpoint.mu guards all but id.
@@ -43,7 +42,6 @@ type peer struct {
 	rtt       time.Duration // as last measured, kept between connections
 	connected bool
 	metered   bool
-	meta      []byte // as sent over a link
 	gone      uint64 // the boot of a process that said it was leaving, or whose kept link went silent
 
 	searches [laneCount]search
@@ -114,12 +112,8 @@ func (e *Endpoint) current(id ID, lane Lane) *link {
 func (e *Endpoint) review(p *peer) {
 	close(p.changed)
 	p.changed = make(chan struct{})
-	connected := slices.ContainsFunc(p.links, func(l *link) bool { return l.health != mute })
-	if connected != p.connected {
-		if p.connected = connected; connected {
-			p.gone = 0
-		}
-		signal(e.changed)
+	if p.connected = slices.ContainsFunc(p.links, func(l *link) bool { return l.health != mute }); p.connected {
+		p.gone = 0
 	}
 	for lane := range laneCount {
 		e.startSearch(p, lane)
@@ -207,21 +201,18 @@ func (e *Endpoint) Peer(id ID) PeerInfo {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if id == e.id {
-		return PeerInfo{Alive: true, Connected: true, Path: pathDirect.String(), Meta: e.meta}
+		return PeerInfo{Alive: true, Connected: true, Path: pathDirect.String()}
 	}
 	if e.revoked[id] {
 		return PeerInfo{}
 	}
-	info := PeerInfo{Alive: heard.alive, Meta: heard.meta}
+	info := PeerInfo{Alive: heard.alive}
 	p := e.peers[id]
 	if p == nil {
 		return info
 	}
 	info.Connected = p.connected
 	info.Alive = p.connected || heard.alive && heard.boot != p.gone
-	if p.connected && !heard.alive {
-		info.Meta = p.meta
-	}
 	l := p.best(Control)
 	if i := slices.IndexFunc(p.links, func(l *link) bool { return l.health != mute }); l == nil && i >= 0 {
 		l = p.links[i]

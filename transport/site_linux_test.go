@@ -117,11 +117,10 @@ func (p *process) awaitPath(other *process, want string) {
 	other.await("on path "+want, p, func(r report) bool { return r.Peer.Path == want })
 }
 
-// awaitGossip waits until a fresh report of other's has reached p.
-func (p *process) awaitGossip(other *process, meta string) {
+// awaitGossip waits until p's gossip holds other alive.
+func (p *process) awaitGossip(other *process) {
 	p.t.Helper()
-	other.do(order{Meta: meta})
-	p.await("reporting "+meta, other, func(r report) bool { return r.Gossiped && string(r.Peer.Meta) == meta })
+	p.await("in gossip", other, func(r report) bool { return r.Gossiped })
 }
 
 func (p *process) awaitFatal(want error) {

@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"bytes"
 	"slices"
 	"time"
 )
@@ -12,10 +11,9 @@ const (
 	keepAlive        = 10 * time.Second
 	meteredKeepAlive = 20 * time.Second
 
-	idleTimeout       = 30 * time.Second // before a connection made on demand is dropped
-	linger            = 2 * time.Second  // before one that has been replaced is
-	addrInterval      = 3 * time.Second
-	meteredMetaPeriod = time.Minute
+	idleTimeout  = 30 * time.Second // before a connection made on demand is dropped
+	linger       = 2 * time.Second  // before one that has been replaced is
+	addrInterval = 3 * time.Second
 )
 
 // upkeep is the sweep's memory of a link.
@@ -23,8 +21,6 @@ type upkeep struct {
 	sent, received uint64        // packets
 	silent, idle   time.Duration // since a packet arrived, and since a stream was open
 	done, peerDone bool          // who has sent a Retire note
-	meta           []byte        // as last told to the peer
-	metaAge        time.Duration
 }
 
 // sweep does the endpoint's periodic work on one timer.
@@ -73,7 +69,7 @@ func (e *Endpoint) noticeMove() {
 	}
 }
 
-// keepUp pings a quiet link, and sends the load report where gossip does not carry it.
+// keepUp pings a quiet link.
 func (e *Endpoint) keepUp(p *peer, l *link) {
 	u, limit := &l.upkeep, keepAlive
 	if l.metered {
@@ -90,11 +86,6 @@ func (e *Endpoint) keepUp(p *peer, l *link) {
 		l.send(ping())
 	}
 	u.sent, u.received = stats.PacketsSent, stats.PacketsReceived
-	u.metaAge += sweepInterval
-	if e.cfg.Metered && l == p.best(Control) && u.metaAge >= meteredMetaPeriod && !bytes.Equal(u.meta, e.meta) {
-		u.meta, u.metaAge = append([]byte{}, e.meta...), 0
-		l.tell(note{Meta: &u.meta})
-	}
 }
 
 // retireIfIdle closes a link that is not needed, but only once both ends have said that they are done with it, so
