@@ -67,8 +67,9 @@ type GCOptions struct {
 func (s *Store) GC(ctx context.Context, keep func(project, commit string) bool, opts GCOptions) (freed int64, err error) {
 	s.collecting.Lock()
 	defer s.collecting.Unlock()
-	entries, err := os.ReadDir(filepath.Join(s.dir, "projects"))
-	errs := []error{err}
+	freed, err = s.gcPartials(opts.Tight)
+	entries, listErr := os.ReadDir(filepath.Join(s.dir, "projects"))
+	errs := []error{err, listErr}
 	for _, entry := range entries {
 		if checkProject(entry.Name()) == nil && ctx.Err() == nil {
 			n, err := s.gcProject(ctx, entry.Name(), keep, opts)

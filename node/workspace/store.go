@@ -86,7 +86,7 @@ func Open(dir string, opts Options) (*Store, error) {
 			return nil, err
 		}
 	}
-	for _, sub := range []string{"attempts", "tmp"} {
+	for _, sub := range []string{"attempts", "tmp", "partial"} {
 		if err := makeDir(filepath.Join(dir, sub), 0o700); err != nil {
 			return nil, err
 		}
