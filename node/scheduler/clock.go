@@ -45,6 +45,17 @@ func (c *clock) skew(node policy.NodeID) time.Duration {
 	return 0
 }
 
+// askEvery is how often an idle node is asked for its clock. A wrong one is likely to be set soon.
+func (c *clock) askEvery(n *policy.Node) time.Duration {
+	switch {
+	case n.Facts.Metered:
+		return 10 * time.Minute
+	case c.skew(n.ID).Abs() > time.Minute:
+		return 5 * time.Second
+	}
+	return time.Minute
+}
+
 // hear takes in a node's wall clock.
 func (c *clock) hear(node policy.NodeID, wall time.Time) {
 	c.mu.Lock()

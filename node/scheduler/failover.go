@@ -11,10 +11,11 @@ import (
 
 // checkNodes is the leader's own check of the nodes that run work, hold the log, or that gossip doubts.
 func (t *term) checkNodes() {
-	for {
+	for round := 0; ; round++ {
+		t.clock.hear(t.mesh.Self, time.Now())
 		t.mu.Lock()
 		trouble := len(t.moving) > 0
-		for _, n := range t.roster.Nodes {
+		for i, n := range t.roster.Nodes {
 			p, seen := t.peers[n.ID], t.mesh.Peer(n.ID)
 			p.contact.Suspect, p.contact.Relayed = !seen.Alive, seen.Path == "relay"
 			if seen.RTT > 0 {
@@ -23,6 +24,8 @@ func (t *term) checkNodes() {
 			trouble = trouble || p.contact.Unanswered > 0
 			if n.ID != t.mesh.Self && p.contact.Watched(len(p.runs) > 0 || n.Trusted()) {
 				p.contact.Unanswered++
+				t.workers.Go(func() { t.check(n.ID, p) })
+			} else if (round+i)%int(t.clock.askEvery(n)/policy.CheckInterval) == 0 {
 				t.workers.Go(func() { t.check(n.ID, p) })
 			}
 		}
