@@ -170,16 +170,33 @@ func (k *Keeper) serve(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		case <-ticker.C:
-			// Raft cannot change its lease while it runs, so a link that has changed for good costs a restart.
-			const lasting = 3
 			if off++; k.pace(pace) == pace {
 				off = 0
-			} else if off == lasting {
-				k.mesh.Log.Info("adapting Raft's timers to the network", "timeout", k.pace(pace))
-				return nil
 			}
 		}
+		if k.mayRetime(off) && k.pace(pace) != pace {
+			k.mesh.Log.Info("adapting Raft's timers to the network", "timeout", k.pace(pace))
+			return nil
+		}
 	}
+}
+
+// mayRetime reports whether to restart Raft, which cannot change its lease while it runs, after
+// so many seconds with unsuitable timers. That must not itself cause an election: a leader waits
+// until it has lost the lead, and its followers take turns.
+func (k *Keeper) mayRetime(seconds int) bool {
+	const lasting, turn = 3, 2
+	leader := k.mesh.Leader()
+	if leader == "" || leader == k.mesh.Self {
+		return leader == "" && seconds >= lasting
+	}
+	wait := lasting
+	for _, n := range k.mesh.Roster().Nodes {
+		if n.Role == policy.Voter && n.ID != leader && n.ID < k.mesh.Self {
+			wait += turn
+		}
+	}
+	return seconds >= wait
 }
 
 // check ties the streams to the epoch of a state that is about to run. The state may be newer
