@@ -120,7 +120,15 @@ func (h *Host) SetNAT(kind NAT) {
 	h.lab.must(h.edge.table("router", fmt.Sprintf(`
 		chain outside { type nat hook postrouting priority srcnat; oifname "eth0" %s; }
 		chain input { type filter hook input priority filter; iifname "eth0" meta l4proto { tcp, udp } drop; }
-		chain forward { type filter hook forward priority filter; iifname "eth0" ct state new drop; }`, kind)))
+		chain forward { type filter hook forward priority filter; iifname "eth0" ct state new ct status ! dnat drop; }`, kind)))
+}
+
+// Forward makes a host's router pass one outside port, UDP and TCP over IPv4, to a port of the host.
+func (h *Host) Forward(outside, inside uint16) {
+	h.lab.t.Helper()
+	host, _ := h.private(2)
+	h.lab.must(h.edge.table("forwarded", fmt.Sprintf(`chain inside { type nat hook prerouting priority dstnat;
+		iifname "eth0" meta l4proto { tcp, udp } th dport %d dnat ip to %s:%d; }`, outside, host, inside)))
 }
 
 func (h *Host) port() string { return "port" + strconv.Itoa(h.number) }
