@@ -67,7 +67,8 @@ type Endpoint struct {
 
 	mu      sync.Mutex
 	started bool
-	addrs   []string // this node's, as peers were last told
+	addrs   []string  // this node's, as peers were last told
+	outside [2]string // this node's beyond its NAT, IPv4 and IPv6; empty until askOutside is answered
 	peers   map[ID]*peer
 	revoked map[ID]bool
 }

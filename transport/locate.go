@@ -34,11 +34,17 @@ type callback struct {
 func (f *finder) consult(o outlook) {
 	e, id := f.e, f.p.id
 	if l := e.current(id, Control); l != nil {
-		l.tell(note{Callback: &callback{ID: e.id, Lane: f.lane}})
+		e.mu.Lock()
+		outside := tidyAddrs(e.outside[:])
+		e.mu.Unlock()
+		l.tell(note{Callback: &callback{ID: e.id, Lane: f.lane, Addrs: outside}})
 	}
 	asked := slices.DeleteFunc(e.neighbours(), func(l *link) bool { return l.id == id || l.path == pathRelay })
 	if len(asked) > 3 {
 		asked = append(asked[:2], asked[len(asked)-1]) // two anchors, and somebody else if there is anybody
+	}
+	if len(asked) > 0 && o.beat == pathRelay {
+		e.askOutside(asked[0].id) // for the next callback
 	}
 	var (
 		calls sync.WaitGroup

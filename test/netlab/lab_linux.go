@@ -176,6 +176,12 @@ func (h *Host) RemoveIPv4() {
 	h.lab.must(h.edge.ip("addr del %s/16 dev eth0", h.IP()))
 }
 
+// RestoreIPv4 reverses RemoveIPv4.
+func (h *Host) RestoreIPv4() {
+	h.lab.t.Helper()
+	h.lab.must(h.edge.ip("addr add %s/16 dev eth0", h.IP()))
+}
+
 // RemoveIPv6 leaves the host, or its router, with IPv4 only, until Readdress.
 func (h *Host) RemoveIPv6() {
 	h.lab.t.Helper()
