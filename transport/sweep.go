@@ -35,7 +35,7 @@ func (e *Endpoint) sweep() {
 		}
 		for id, p := range e.peers {
 			for _, l := range p.links {
-				e.keepUp(p, l)
+				e.keepUp(l)
 				e.retireIfIdle(p, l)
 			}
 			if l := p.best(Control); l != nil && l.path == pathDirect {
@@ -70,7 +70,7 @@ func (e *Endpoint) noticeMove() {
 }
 
 // keepUp pings a quiet link.
-func (e *Endpoint) keepUp(p *peer, l *link) {
+func (e *Endpoint) keepUp(l *link) {
 	u, limit := &l.upkeep, keepAlive
 	if l.metered {
 		limit = meteredKeepAlive
