@@ -51,7 +51,7 @@ func (f Floor) admits(term, index uint64) bool {
 
 // screened is a transport whose requests reach Raft through Replica.screen.
 type screened struct {
-	*raft.NetworkTransport
+	*heartbeats
 	requests chan raft.RPC
 }
 

@@ -38,8 +38,9 @@ type Config struct {
 	Streams raft.StreamLayer
 	// Check, if set, sees the state before Raft starts, and can refuse it.
 	Check func(*State) error
-	// Timeout is how long a leader may be silent before it is replaced.
+	// Timeout is how long a leader may be silent before it is replaced. Pace, if set, can lengthen it from moment to moment.
 	Timeout time.Duration
+	Pace    func() time.Duration
 	Log     *slog.Logger
 }
 
@@ -121,6 +122,7 @@ func (r *Replica) startRaft(cfg Config, snaps snapshots) error {
 	logger := hclog.FromStandardLogger(slog.NewLogLogger(cfg.Log.Handler(), slog.LevelDebug), &hclog.LoggerOptions{Name: "raft", Level: hclog.Info})
 	c := raft.DefaultConfig()
 	c.LocalID, c.Logger = raft.ServerID(cfg.Self), logger
+	// keepPace shortens this at once, which makes Raft look for a leader now, so a lone voter need not wait for itself.
 	c.HeartbeatTimeout = cfg.Timeout + time.Millisecond
 	c.ElectionTimeout, c.LeaderLeaseTimeout = c.HeartbeatTimeout, cfg.Timeout
 	c.CommitTimeout = time.Second // nothing waits for a follower to learn of a commit
@@ -136,20 +138,15 @@ func (r *Replica) startRaft(cfg Config, snaps snapshots) error {
 		return err
 	}
 	r.streams = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-		Stream: cfg.Streams, Logger: logger, MaxPool: 3, Timeout: 25 * cfg.Timeout, MsgpackUseNewTimeFormat: true,
+		Stream: cfg.Streams, Logger: logger, MaxPool: 3, Timeout: 75 * cfg.Timeout, MsgpackUseNewTimeFormat: true,
 	})
-	transport := screened{r.streams, make(chan raft.RPC)}
+	transport := screened{&heartbeats{NetworkTransport: r.streams, cfg: cfg, pulses: map[raft.ServerID]*pulse{}}, make(chan raft.RPC)}
 	if r.raft, err = raft.NewRaft(c, &fsm{state: r.State, fail: r.fail}, cache, r.log, snaps, transport); err != nil {
 		return errors.Join(err, r.streams.Close())
 	}
 	r.workers.Go(func() { r.screen(transport, floor) })
-	if len(r.raft.GetConfiguration().Configuration().Servers) > 2 {
-		return nil
-	}
-	// A shorter timeout makes Raft look for a leader now, so a lone voter need not wait for itself.
-	reload := r.raft.ReloadableConfig()
-	reload.HeartbeatTimeout = cfg.Timeout
-	return r.raft.ReloadConfig(reload)
+	r.workers.Go(func() { r.keepPace(cfg) })
+	return nil
 }
 
 func (r *Replica) fail(err error) {

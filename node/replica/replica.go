@@ -136,10 +136,9 @@ func (k *Keeper) startBlank(ctx context.Context) error {
 
 // serve runs the replica until ctx ends, or it has to be opened again or replaced.
 func (k *Keeper) serve(ctx context.Context) error {
-	pace := k.pace(0)
 	s := newStreams(k.mesh)
 	defer s.Close()
-	r, err := consensus.Open(consensus.Config{Dir: k.dir, Self: k.mesh.Self, Timeout: pace, Log: k.mesh.Log,
+	r, err := consensus.Open(consensus.Config{Dir: k.dir, Self: k.mesh.Self, Timeout: fastest, Pace: (&pacer{mesh: k.mesh}).timeout, Log: k.mesh.Log,
 		Streams: s, Check: func(state *consensus.State) error { return k.check(state, s) }})
 	if err != nil {
 		return err
@@ -156,9 +155,7 @@ func (k *Keeper) serve(ctx context.Context) error {
 			k.mesh.Log.Warn("cannot close the Raft log cleanly", "error", err)
 		}
 	}()
-	ticker := time.NewTicker(time.Second)
-	defer ticker.Stop()
-	for off := 0; ; {
+	for {
 		roster, changed := k.mesh.Watch()
 		if roster.Version.Epoch != s.epoch || !roster.Trusts(k.mesh.Self) {
 			return errOutdated
@@ -169,34 +166,8 @@ func (k *Keeper) serve(ctx context.Context) error {
 			return err
 		case <-ctx.Done():
 			return nil
-		case <-ticker.C:
-			if off++; k.pace(pace) == pace {
-				off = 0
-			}
-		}
-		if k.mayRetime(off) && k.pace(pace) != pace {
-			k.mesh.Log.Info("adapting Raft's timers to the network", "timeout", k.pace(pace))
-			return nil
 		}
 	}
-}
-
-// mayRetime reports whether to restart Raft, which cannot change its lease while it runs, after
-// so many seconds with unsuitable timers. That must not itself cause an election: a leader waits
-// until it has lost the lead, and its followers take turns.
-func (k *Keeper) mayRetime(seconds int) bool {
-	const lasting, turn = 3, 2
-	leader := k.mesh.Leader()
-	if leader == "" || leader == k.mesh.Self {
-		return leader == "" && seconds >= lasting
-	}
-	wait := lasting
-	for _, n := range k.mesh.Roster().Nodes {
-		if n.Role == policy.Voter && n.ID != leader && n.ID < k.mesh.Self {
-			wait += turn
-		}
-	}
-	return seconds >= wait
 }
 
 // check ties the streams to the epoch of a state that is about to run. The state may be newer
@@ -219,24 +190,3 @@ func (k *Keeper) check(state *consensus.State, s *streams) error {
 	return nil
 }
 
-// pace returns Raft's timeout for the slowest link to a trusted node. It keeps the current one
-// unless that is too short, or far too long.
-func (k *Keeper) pace(current time.Duration) time.Duration {
-	const fastest, slowest = 400 * time.Millisecond, 12800 * time.Millisecond
-	var need time.Duration
-	for _, n := range k.mesh.Roster().Nodes {
-		if peer := k.mesh.Peer(n.ID); n.Trusted() && peer.Connected {
-			need = max(need, 10*peer.RTT)
-		} else if n.Trusted() {
-			need = max(need, current/2) // nothing is known of it
-		}
-	}
-	if current >= min(need, slowest) && current <= max(8*need, fastest) && current > 0 {
-		return current
-	}
-	pace := fastest
-	for pace < need && pace < slowest {
-		pace *= 2
-	}
-	return pace
-}

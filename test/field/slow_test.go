@@ -4,6 +4,7 @@ package field
 
 import (
 	"flag"
+	"fmt"
 	"testing"
 	"time"
 
@@ -32,16 +33,20 @@ func TestLongLossyLinks(t *testing.T) {
 	}
 }
 
-func TestFullLinkCausesNoElection(t *testing.T) {
+func TestFullLinkCausesNoElection(t *testing.T) { fillLink(t, 1<<20) }
+
+func TestFullSlowLinkCausesNoElection(t *testing.T) { fillLink(t, 128<<10) }
+
+func fillLink(t *testing.T, rate int) {
 	s := newSite(t)
 	v := s.voters(s.Host(), s.Host(), s.Host())
 	d := s.worker("d", s.Host())
 	before := s.Status()
 	leader := v[before.Leader[0]-'a']
 	// All of the leader's heartbeats share this link with a snapshot that leaves and a result that arrives.
-	leader.SetRate(1 << 20)
-	out := leader.CLI("run", "--node", d.Name, "--on-lost", "fail", "--", "true").In(repository(t, 4<<20)).Go()
-	in := leader.CLI("run", "--node", d.Name, "--on-lost", "fail", "--", "sh", "-c", "head -c 6000000 /dev/urandom > made").In(repository(t, 1)).Go()
+	leader.SetRate(int64(rate))
+	out := leader.CLI("run", "--node", d.Name, "--on-lost", "fail", "--", "true").In(repository(t, 4*rate)).Go()
+	in := leader.CLI("run", "--node", d.Name, "--on-lost", "fail", "--", "sh", "-c", fmt.Sprintf("head -c %d /dev/urandom > made", 6*rate)).In(repository(t, 1)).Go()
 	out.OK()
 	in.Exits(0, "branch")
 	after := s.Status()
