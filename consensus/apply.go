@@ -80,6 +80,8 @@ func (c *change) apply(cmd *Command) error {
 		c.copies(cmd.Copies)
 	case cmd.Invite != nil:
 		c.invite(cmd.Invite)
+	case cmd.EndInvites:
+		c.endInvites()
 	case cmd.Join != nil:
 		return c.join(cmd.Join)
 	case cmd.Report != nil:

@@ -78,16 +78,14 @@ func (inv *Invite) check(now time.Time) error {
 	return nil
 }
 
-// InvitesEnd returns the mesh time at which the last unused invite expires.
-func (s *State) InvitesEnd() (end time.Time) {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	for _, inv := range s.invites {
-		if len(inv.UsedBy) < inv.Uses && inv.Expires.After(end) {
-			end = inv.Expires
+func (c *change) endInvites() {
+	for _, fingerprint := range slices.Sorted(maps.Keys(c.invites)) {
+		if inv := *c.invites[fingerprint]; inv.check(c.meta.Time) == nil {
+			inv.Expires = c.meta.Time
+			c.putInvite(&inv)
+			c.audit("invite.end", fingerprint)
 		}
 	}
-	return end
 }
 
 func (c *change) join(cmd *Join) error {

@@ -183,9 +183,14 @@ func TestLookupsSurviveARestart(t *testing.T) {
 	l.do(kept, claim("r", 1, "b"), submit("g", "x", "y"), invite("open", 1, false))
 	l.reopen()
 	got := fmt.Sprintln(must(l.Last(kept.Submit.Order.Caller)), must(l.Order("r")).Key, must(l.Order("g")).Key, must(l.Order("none")),
-		must(l.Project("site")).ID, l.KeptOn(), l.Count(policy.Queued), l.InvitesEnd().Sub(l.Elapsed()))
-	if want := "g key-r key-g <nil> p map[p:b] 2 1h0m0s\n"; got != want {
+		must(l.Project("site")).ID, l.KeptOn(), l.Count(policy.Queued))
+	if want := "g key-r key-g <nil> p map[p:b] 2\n"; got != want {
 		t.Errorf("got %q, want %q", got, want)
+	}
+	join := &Join{Fingerprint: "open", Node: "new"}
+	before := l.CheckJoin(join, l.Elapsed())
+	if l.do(Command{EndInvites: true}); before != nil || l.CheckJoin(join, l.Elapsed()) == nil {
+		t.Errorf("an invite gave %v while it was open, or works after its end", before)
 	}
 	if l.do(Command{Remove: &RemoveNode{"b"}}); len(l.KeptOn()) > 0 {
 		t.Error("a kept workspace is still on a removed node")

@@ -16,7 +16,7 @@ type entry struct {
 	Commands []Command `json:"commands"`
 }
 
-// Command is one decision. Exactly one of its pointers is set. Applying one twice changes nothing.
+// Command is one decision. Exactly one field besides Actor is set. Applying one twice changes nothing.
 type Command struct {
 	// Actor is who the audit row names.
 	Actor string `json:"actor"`
@@ -26,6 +26,8 @@ type Command struct {
 	Report *Report     `json:"report,omitempty"`
 	Edit   *EditNode   `json:"edit,omitempty"`
 	Remove *RemoveNode `json:"remove,omitempty"`
+	// EndInvites makes every open invite expire now.
+	EndInvites bool `json:"end_invites,omitempty"`
 
 	Submit     *Submit     `json:"submit,omitempty"`
 	Register   *Register   `json:"register,omitempty"`

@@ -13,14 +13,18 @@ import (
 	"github.com/cloopd/cloopd/transport"
 )
 
-// meshTime waits until the voters' clocks have been heard, and returns mesh time.
+// meshTime waits until the voters' clocks have been heard, and returns mesh time, by which invites can be judged.
 func (t *term) meshTime(ctx context.Context) (time.Time, error) {
 	select {
 	case <-t.clock.settled:
-		return t.clock.now(), nil
 	case <-ctx.Done():
 		return time.Time{}, ctx.Err()
 	}
+	var err error
+	if t.clock.blind {
+		err = t.endInvites()
+	}
+	return t.clock.now(), err
 }
 
 func (t *term) invite(ctx context.Context, from *policy.Node, req mesh.InviteRequest) (time.Time, error) {

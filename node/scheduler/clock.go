@@ -23,6 +23,8 @@ type clock struct {
 	walls map[policy.NodeID]time.Time
 	// settled is closed once a majority of the voters' clocks has been heard.
 	settled chan struct{}
+	// blind is set before that if they are so far behind that nothing tells how long the mesh was off.
+	blind bool
 }
 
 func newClock(state *consensus.State) *clock {
@@ -79,10 +81,7 @@ func (c *clock) hear(node policy.NodeID, wall time.Time) {
 	select {
 	case <-c.settled:
 	default:
-		// With clocks this far behind, nothing tells how long the mesh was off. Its invites end.
-		if end := c.state.InvitesEnd(); agreed.Before(c.origin.Add(-time.Minute)) && !end.IsZero() {
-			agreed = end.Add(-host.Uptime())
-		}
+		c.blind = agreed.Before(c.origin.Add(-time.Minute))
 		close(c.settled)
 	}
 	if agreed.After(c.origin) {

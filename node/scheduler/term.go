@@ -26,6 +26,8 @@ type term struct {
 	number  uint64
 	began   time.Time
 	clock   *clock
+	// endInvites ends those that are open, once in the term.
+	endInvites func() error
 
 	proposals chan proposal
 	// replan, reseat and repair each wake one goroutine.
@@ -100,6 +102,7 @@ func newTerm(ctx context.Context, m *mesh.Mesh, r *consensus.Replica) (*term, er
 		watchers: map[string]chan struct{}{}, warm: map[string][]policy.NodeID{}, scarce: map[string]bool{},
 	}
 	t.ctx, t.end = context.WithCancel(ctx)
+	t.endInvites = sync.OnceValue(func() error { return t.propose(t.ctx, consensus.Command{Actor: consensus.MeshActor, EndInvites: true}) })
 	const remembered = 64
 	recent, err := t.state.Finished("", "", remembered)
 	if err != nil {

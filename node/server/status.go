@@ -68,6 +68,9 @@ func (s *Server) status(c *call) error {
 
 func (s *Server) node(c *call) error {
 	name := c.PathValue("name")
+	if n, err := s.Mesh.Roster().Named(name); err == nil {
+		s.Mesh.Answers(c.Context(), n.ID, promptly/4) // two workers have no path to show until one calls the other
+	}
 	nodes := s.survey(c.Context(), mesh.StatusRequest{Node: name}).Nodes
 	i := slices.IndexFunc(nodes, func(n api.Node) bool { return n.Name == name })
 	if i < 0 {
