@@ -16,19 +16,11 @@ import (
 	"github.com/cloopd/cloopd/drivers/shim"
 	"github.com/cloopd/cloopd/drivers/spool"
 	"github.com/cloopd/cloopd/policy"
+	"github.com/cloopd/cloopd/test/need"
 )
 
 // patience is how long a test waits for what should happen at once.
 const patience = 2 * time.Minute
-
-// missing skips a test for want of a component, except in CI, which must have them all.
-func missing(t testing.TB, what string) {
-	t.Helper()
-	if os.Getenv("CI") == "true" {
-		t.Fatalf("missing: %s", what)
-	}
-	t.Skipf("missing: %s", what)
-}
 
 func must(t testing.TB, err error) {
 	t.Helper()
@@ -55,7 +47,7 @@ func processBed(t testing.TB) bed {
 func newBed(t testing.TB, d drivers.Driver) bed {
 	t.Cleanup(func() { must(t, d.Close()) })
 	if reason := d.Capabilities().Unavailable; reason != "" {
-		missing(t, "a working "+d.Name()+" driver: "+reason)
+		need.Missing(t, "a working "+d.Name()+" driver: "+reason)
 	}
 	return bed{t, d}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/cloopd/cloopd/drivers"
 	"github.com/cloopd/cloopd/drivers/shim"
 	"github.com/cloopd/cloopd/policy"
+	"github.com/cloopd/cloopd/test/need"
 )
 
 var delegated = flag.Bool("delegated", false, "expect limits to be enforced even without root")
@@ -27,7 +28,7 @@ func (b bed) enforces(limit string, limits policy.Limits) bool {
 		b.Errorf("a %s limit that cannot be had gave %v", limit, err)
 	}
 	if os.Geteuid() == 0 || *delegated {
-		missing(b, "a cgroup controller: "+reason)
+		need.Missing(b, "a cgroup controller: "+reason)
 	}
 	return false
 }

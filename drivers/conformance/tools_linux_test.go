@@ -9,6 +9,7 @@ import (
 
 	"github.com/cloopd/cloopd/drivers"
 	"github.com/cloopd/cloopd/drivers/sandbox"
+	"github.com/cloopd/cloopd/test/need"
 )
 
 func TestSandboxRunsTheHostsTools(t *testing.T) {
@@ -23,7 +24,7 @@ func TestSandboxRunsTheHostsTools(t *testing.T) {
 		t.Run(tool, func(t *testing.T) {
 			t.Parallel()
 			if _, err := exec.LookPath(tool); err != nil {
-				missing(t, tool)
+				need.Missing(t, tool)
 			}
 			b := sandboxBed(t, sandbox.Config{})
 			b.expect(drivers.Job{Argv: sh(script), Cache: b.folder()}, "works\n")

@@ -21,6 +21,7 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 
+	"github.com/cloopd/cloopd/test/need"
 	"github.com/cloopd/cloopd/test/rig"
 )
 
@@ -61,7 +62,7 @@ plugin "raw_exec" { config { enabled = true } }
 // spawnNomad starts the agents, and returns when they have a leader.
 func spawnNomad(b *testing.B) *nomad {
 	if _, err := exec.LookPath("nomad"); err != nil {
-		rig.Lacks(b, "nomad")
+		need.Missing(b, "nomad")
 	}
 	n := &nomad{b: b, dir: rig.TempDir(b), http: http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 16}}}
 	b.Cleanup(n.close)

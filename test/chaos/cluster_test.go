@@ -14,6 +14,7 @@ import (
 	"github.com/cloopd/cloopd/node/api"
 	"github.com/cloopd/cloopd/node/client"
 	"github.com/cloopd/cloopd/policy"
+	"github.com/cloopd/cloopd/test/need"
 	"github.com/cloopd/cloopd/test/netlab"
 	"github.com/cloopd/cloopd/test/rig"
 )
@@ -29,7 +30,7 @@ type cluster struct {
 }
 
 func newCluster(t *testing.T) *cluster {
-	rig.NeedRoot(t)
+	need.Root(t)
 	c := &cluster{t: t, lab: netlab.New(t)}
 	mesh := rig.New(t)
 	t.Cleanup(c.keepEvidence)

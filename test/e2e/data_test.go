@@ -12,6 +12,7 @@ import (
 
 	"github.com/cloopd/cloopd/node/api"
 	"github.com/cloopd/cloopd/policy"
+	"github.com/cloopd/cloopd/test/need"
 	"github.com/cloopd/cloopd/test/rig"
 )
 
@@ -63,7 +64,7 @@ func TestRetention(t *testing.T) {
 }
 
 func TestFullDisk(t *testing.T) {
-	rig.NeedRoot(t)
+	need.Root(t)
 	m := start(t, 1, 0)
 	a, b := m.Node("a"), m.Add("b")
 	// The small disk exists only in the daemon's own mount namespace, and goes with it.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/cloopd/cloopd/node/api"
 	"github.com/cloopd/cloopd/policy"
+	"github.com/cloopd/cloopd/test/need"
 	"github.com/cloopd/cloopd/test/rig"
 )
 
@@ -192,7 +193,7 @@ func TestDevServesOtherCommands(t *testing.T) {
 		return c
 	}
 	if cli("status").Code() == 0 {
-		rig.Lacks(t, "a user with no node of their own running")
+		need.Missing(t, "a user with no node of their own running")
 	}
 	dev := cli("dev").Await("Ctrl-C stops it")
 	status := rig.JSON[api.Status](cli("status", "--json"))

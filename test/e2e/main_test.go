@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cloopd/cloopd/test/need"
 	"github.com/cloopd/cloopd/test/rig"
 )
 
@@ -58,7 +59,7 @@ const nobody = 65534
 func TestAsAnOrdinaryUser(t *testing.T) {
 	t.Parallel()
 	if os.Getuid() != 0 {
-		rig.Lacks(t, "root, to change users")
+		need.Missing(t, "root, to change users")
 	}
 	home := rig.TempDir(t)
 	rig.Sh(t, home, "cp /proc/$PPID/exe e2e.test; chown -R 65534:65534 .")

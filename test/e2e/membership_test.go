@@ -12,6 +12,7 @@ import (
 	"github.com/cloopd/cloopd/node/datadir"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/policy"
+	"github.com/cloopd/cloopd/test/need"
 	"github.com/cloopd/cloopd/test/rig"
 )
 
@@ -103,7 +104,7 @@ func TestDataFolder(t *testing.T) {
 }
 
 func TestCallers(t *testing.T) {
-	rig.NeedRoot(t)
+	need.Root(t)
 	m := start(t, 1, 1, "--group", "65534")
 	a, b := m.Node("a"), m.Node("b")
 	admins := a.Detach("echo private", "--node", "a", "--project", "theirs")

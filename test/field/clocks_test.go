@@ -10,13 +10,14 @@ import (
 
 	"github.com/cloopd/cloopd/node/api"
 	"github.com/cloopd/cloopd/policy"
+	"github.com/cloopd/cloopd/test/need"
 	"github.com/cloopd/cloopd/test/rig"
 )
 
 const year = 365 * 24 * time.Hour
 
 func TestClocks(t *testing.T) {
-	rig.NeedRoot(t)
+	need.Root(t)
 	// The first build compiles everything again, so it is done while the other tests wait.
 	skewed := buildSkewed(t)
 	t.Parallel()

@@ -14,6 +14,7 @@ import (
 
 	"github.com/cloopd/cloopd/node/api"
 	"github.com/cloopd/cloopd/policy"
+	"github.com/cloopd/cloopd/test/need"
 	"github.com/cloopd/cloopd/test/netlab"
 	"github.com/cloopd/cloopd/test/rig"
 )
@@ -40,7 +41,7 @@ type machine struct {
 // newSite returns a site with no machines, for a test that runs beside the others.
 func newSite(t *testing.T) *site {
 	t.Parallel()
-	rig.NeedRoot(t)
+	need.Root(t)
 	return &site{Lab: netlab.New(t), Mesh: rig.New(t), t: t}
 }
 

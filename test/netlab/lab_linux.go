@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/cloopd/cloopd/test/need"
 )
 
 // Lab is one bridge and the hosts on it. Its methods and its hosts' fail the test on any error, so call them from
@@ -36,7 +38,7 @@ func New(t testing.TB) *Lab {
 	t.Helper()
 	for _, tool := range []string{"ip", "nft"} {
 		if _, err := exec.LookPath(tool); err != nil {
-			lack(t, "the program "+tool, err)
+			need.Missing(t, "the program "+tool+": "+err.Error())
 		}
 	}
 	l := &Lab{t: t}
@@ -45,14 +47,6 @@ func New(t testing.TB) *Lab {
 	l.must(l.bridge.sysctl("ipv6/conf/default/disable_ipv6", "1"))
 	l.must(l.bridge.ip("link add br0 up type bridge mcast_snooping 0"))
 	return l
-}
-
-func lack(t testing.TB, what string, err error) {
-	t.Helper()
-	if os.Getenv("CI") == "true" {
-		t.Fatalf("needs %s: %v", what, err)
-	}
-	t.Skipf("needs %s: %v", what, err)
 }
 
 func (l *Lab) must(err error) {
@@ -66,7 +60,7 @@ func (l *Lab) namespace() namespace {
 	l.t.Helper()
 	ns, err := newNamespace()
 	if err != nil {
-		lack(l.t, "the privilege to make network namespaces", err)
+		need.Missing(l.t, "the privilege to make network namespaces"+": "+err.Error())
 	}
 	l.t.Cleanup(func() { _ = ns.file.Close() })
 	l.must(ns.sysctl("ipv6/conf/default/accept_dad", "0"))

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cloopd/cloopd/test/need"
 )
 
 const (
@@ -63,7 +65,7 @@ func (l *Lab) tap(name string) *os.File {
 		return err
 	})
 	if err != nil {
-		lack(l.t, "/dev/net/tun", err)
+		need.Missing(l.t, "/dev/net/tun"+": "+err.Error())
 	}
 	err = unix.IoctlIfreq(fd, unix.TUNSETIFF, request)
 	file := os.NewFile(uintptr(fd), name)

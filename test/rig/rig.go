@@ -52,23 +52,6 @@ func Check(t testing.TB, err error) {
 	}
 }
 
-// Lacks skips a test for a missing component or, in CI, fails it.
-func Lacks(t testing.TB, component string) {
-	t.Helper()
-	if os.Getenv("CI") == "true" {
-		t.Fatalf("CI lacks %s", component)
-	}
-	t.Skipf("this machine lacks %s", component)
-}
-
-// NeedRoot is Lacks unless the test runs as root.
-func NeedRoot(t testing.TB) {
-	t.Helper()
-	if os.Getuid() != 0 {
-		Lacks(t, "root")
-	}
-}
-
 // TempDir returns a folder that every user can enter, and that is removed whatever a workload left in it.
 func TempDir(t testing.TB) string {
 	t.Helper()

@@ -57,7 +57,7 @@ func layerOf(pkg string) int {
 func allowed(pkg, imported string, inTest bool) bool {
 	from, to := folderOf(pkg), folderOf(imported)
 	switch {
-	case pkg == imported, inTest && imported == "test/netlab":
+	case pkg == imported, inTest && (imported == "test/netlab" || imported == "test/need"):
 		return true
 	case pkg == "node/api":
 		return imported == "policy"

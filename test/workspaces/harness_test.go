@@ -59,15 +59,6 @@ func wantError(t testing.TB, err error, text string) {
 	}
 }
 
-// lacks skips a test for a missing component, except in CI.
-func lacks(t testing.TB, component string) {
-	t.Helper()
-	if os.Getenv("CI") == "true" {
-		t.Fatalf("%s is missing", component)
-	}
-	t.Skipf("%s is missing", component)
-}
-
 // sh runs a script in dir and returns its output, without the closing newlines.
 func sh(t testing.TB, dir, script string) string {
 	t.Helper()

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/cloopd/cloopd/node/checkout"
+	"github.com/cloopd/cloopd/test/need"
 )
 
 const lfs = `git init -q; git lfs install --local >/dev/null; git lfs track '*.bin' >/dev/null; seq 500 >big.bin; echo a >a; git add -A; git commit -qm one; `
@@ -15,7 +16,7 @@ const lfs = `git init -q; git lfs install --local >/dev/null; git lfs track '*.b
 func needLFS(t *testing.T, setup string) {
 	t.Helper()
 	if _, err := exec.LookPath("git-lfs"); err != nil && strings.Contains(setup, "git lfs") {
-		lacks(t, "git-lfs")
+		need.Missing(t, "git-lfs")
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/cloopd/cloopd/node/checkout"
 	"github.com/cloopd/cloopd/node/workspace"
 	"github.com/cloopd/cloopd/policy"
+	"github.com/cloopd/cloopd/test/need"
 )
 
 const ordinaryUID = 61234
@@ -21,7 +22,7 @@ const ordinaryUID = 61234
 func needRoot(t *testing.T) {
 	t.Helper()
 	if os.Geteuid() != 0 {
-		lacks(t, "root")
+		need.Missing(t, "root")
 	}
 }
 
