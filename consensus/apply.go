@@ -90,6 +90,8 @@ func (c *change) apply(cmd *Command) error {
 		return c.edit(cmd.Edit)
 	case cmd.Remove != nil:
 		return c.remove(cmd.Remove)
+	case cmd.Project != nil:
+		return c.editProject(cmd.Project)
 	case cmd.Set != nil:
 		return c.set(cmd.Set)
 	case cmd.Expire != nil:

@@ -1,6 +1,7 @@
 package consensus
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"reflect"
@@ -136,6 +137,14 @@ func (c *change) report(cmd *Report) {
 		action = "node.stop"
 	}
 	c.audit(action, n.Name, "version", n.Facts.Version, "facts", policy.Digest(n.Facts))
+	for _, e := range n.Facts.Executors {
+		same := func(was policy.Executor) bool {
+			return was.Name == e.Name && was.Runtime == e.Runtime && was.Isolation.Verdict == e.Isolation.Verdict && !was.Pending
+		}
+		if e.Isolation.Verdict != "" && !e.Pending && !slices.ContainsFunc(old.Facts.Executors, same) {
+			c.audit("executor.isolation", n.Name, "executor", e.Name, "runtime", e.Runtime, "verdict", string(e.Isolation.Verdict), "evidence", e.Isolation.Evidence)
+		}
+	}
 }
 
 func (c *change) edit(cmd *EditNode) error {
@@ -153,6 +162,21 @@ func (c *change) edit(cmd *EditNode) error {
 		n.Promoted, action = false, "node.demote"
 	case cmd.Uncordon:
 		n.Hold, action = nil, "node.uncordon"
+	case cmd.Define != nil || cmd.Undefine != "":
+		name := cmp.Or(cmd.Define, &policy.ExecutorDef{Name: cmd.Undefine}).Name
+		i := slices.IndexFunc(old.Executors, func(def policy.ExecutorDef) bool { return def.Name == name })
+		n.Executors, action, detail = slices.Clone(old.Executors), "executor.set", []string{"executor", name, "definition", policy.Digest(cmd.Define)}
+		switch {
+		case cmd.Define == nil && i >= 0:
+			n.Executors, action, detail = slices.Delete(n.Executors, i, i+1), "executor.remove", detail[:2]
+		case cmd.Define == nil:
+		case i >= 0:
+			n.Executors[i] = *cmd.Define
+		case len(n.Executors) >= policy.MaxExecutors:
+			return policy.Refuse(policy.TooLarge, "%s has %d executors, which is the limit", n.Name, policy.MaxExecutors)
+		default:
+			n.Executors = append(n.Executors, *cmd.Define)
+		}
 	case cmd.Hold != nil:
 		n.Hold, action, detail = cmd.Hold, "node.cordon", []string{"reason", cmd.Hold.Reason}
 		if cmd.Hold.Drain {

@@ -20,7 +20,7 @@ func (c *change) register(cmd *Register) error {
 		}
 	}
 	if c.nodes[cmd.Node] != nil {
-		return c.claim(&Claim{Run: cmd.ID, Attempt: 1, Node: cmd.Node, Executor: cmd.Order.Spec.Driver})
+		return c.claim(&Claim{Run: cmd.ID, Attempt: 1, Node: cmd.Node, Executor: cmd.Executor, Terms: cmd.Terms})
 	}
 	r := c.live[cmd.ID].Clone()
 	c.end(r, policy.Lost, policy.ExitRefused, cmd.Order.Spec.Node+" was removed from the mesh")

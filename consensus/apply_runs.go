@@ -68,7 +68,7 @@ func (c *change) submit(cmd *Submit) error {
 		return policy.Refuse(policy.TooLarge, "the mesh has %d unfinished runs, and %d more would pass its limit of %d",
 			len(c.live), count, c.meta.Settings.MaxQueued).Hint("wait for some to end, or cloopd mesh set max-queued")
 	}
-	if err := c.foundProject(order.Project); err != nil {
+	if err := c.checkProject(order.Project); err != nil {
 		return err
 	}
 	c.put(bucketLast, order.Caller.Key(), &cmd.ID)
@@ -97,21 +97,6 @@ func (c *change) submit(cmd *Submit) error {
 	return nil
 }
 
-// foundProject records the first use of a project's name.
-func (c *change) foundProject(p policy.Project) error {
-	if p.Name == "" {
-		return nil
-	}
-	switch known := read[policy.Project](c, bucketProjects, p.Name); {
-	case known == nil:
-		c.put(bucketProjects, p.Name, &p)
-		c.audit("project.create", p.Name, "id", p.ID)
-	case known.ID != p.ID:
-		return policy.Refuse(policy.Conflict, "project %s belongs to %s", p.Name, known.OwnerName).Hint("choose another --project")
-	}
-	return nil
-}
-
 // claim grants an attempt. If it replaces one, the old claim ends and the cap on attempts is
 // applied here, so that no crash can fall between the decision and the record.
 func (c *change) claim(cmd *Claim) error {
@@ -127,7 +112,7 @@ func (c *change) claim(cmd *Claim) error {
 	if r.State == policy.Queued {
 		r.State, r.Reason = policy.Running, ""
 		r.Attempts = append(r.Attempts, policy.Attempt{Number: cmd.Attempt, Node: node.ID, NodeName: node.Name,
-			Executor: cmd.Executor, Boot: node.Facts.Boot, Claim: c.here(), Started: c.meta.Time})
+			Executor: cmd.Executor, Terms: cmd.Terms, Boot: node.Facts.Boot, Claim: c.here(), Started: c.meta.Time})
 		r.AuditSeq = c.audit("run.claim", r.ID, "attempt", strconv.Itoa(cmd.Attempt), "executor", node.Name+"/"+cmd.Executor, "claim", c.here().String())
 		if r.Spec.Workspace.Kind == policy.WorkspaceKept {
 			c.kept[r.Project.ID] = &node.ID

@@ -39,9 +39,10 @@ type Command struct {
 	Checkpoint *Checkpoint `json:"checkpoint,omitempty"`
 	Copies     *Copies     `json:"copies,omitempty"`
 
-	Set     *Set     `json:"set,omitempty"`
-	Expire  *Expire  `json:"expire,omitempty"`
-	Refusal *Refusal `json:"refusal,omitempty"`
+	Project *EditProject `json:"project,omitempty"`
+	Set     *Set         `json:"set,omitempty"`
+	Expire  *Expire      `json:"expire,omitempty"`
+	Refusal *Refusal     `json:"refusal,omitempty"`
 }
 
 // Result is what applying a Command gave.
@@ -89,6 +90,9 @@ type EditNode struct {
 	Uncordon bool              `json:"uncordon,omitempty"`
 	Promote  bool              `json:"promote,omitempty"`
 	Demote   bool              `json:"demote,omitempty"`
+	// Define adds or replaces an executor, and Undefine names one to drop.
+	Define   *policy.ExecutorDef `json:"define,omitempty"`
+	Undefine string              `json:"undefine,omitempty"`
 }
 
 // RemoveNode takes a worker off the roster for good.
@@ -107,7 +111,9 @@ type Submit struct {
 // Register enters an offline run, which Node has started already.
 type Register struct {
 	Submit
-	Node policy.NodeID `json:"node"`
+	Node     policy.NodeID `json:"node"`
+	Executor string        `json:"executor"`
+	Terms    *policy.Terms `json:"terms,omitempty"`
 }
 
 // Claim grants a run's next attempt to an executor.
@@ -116,6 +122,7 @@ type Claim struct {
 	Attempt  int           `json:"attempt"`
 	Node     policy.NodeID `json:"node"`
 	Executor string        `json:"executor"`
+	Terms    *policy.Terms `json:"terms,omitempty"`
 	// Lost is set if the claim replaces a current one, and says why.
 	Lost string `json:"lost,omitempty"`
 }
@@ -174,6 +181,16 @@ type Piece struct {
 	Attempt int `json:"attempt"`
 	// Checkpoint is the file name of the attempt's checkpoint, or empty for its outcome.
 	Checkpoint string `json:"checkpoint,omitempty"`
+}
+
+// EditProject is one change to a named project, which it founds if need be.
+type EditProject struct {
+	Project policy.Project       `json:"project"`
+	Rules   *policy.ProjectRules `json:"rules,omitempty"`
+	Grant   *policy.Grant        `json:"grant,omitempty"`
+	// Revoke names a grant to end, on Node or if that is empty everywhere.
+	Revoke string        `json:"revoke,omitempty"`
+	Node   policy.NodeID `json:"node,omitempty"`
 }
 
 // Set changes one of the mesh's settings.

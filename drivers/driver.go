@@ -41,6 +41,18 @@ type Job struct {
 	// The path of the Workspace must then be free of symbolic links.
 	User   *User
 	Limits policy.Limits
+	// Image, with Setup on top, is the box's root. Images says where it may come from.
+	Image  string
+	Setup  []string
+	Images policy.ImagePolicy
+	// Egress is nil for a box with no way out.
+	Egress *policy.Egress
+	Mounts []policy.WorkspaceMount
+	// Folders, Devices, Interfaces and GPUs are the host's, and the node's config allows them.
+	Folders    []policy.HostFolder
+	Devices    []policy.HostDevice
+	Interfaces []policy.HostInterface
+	GPUs       []policy.GPU
 	// Stdin keeps the workload's input open. TTY gives it a terminal of Rows by Cols, logged as stdout.
 	Stdin, TTY bool
 	Rows, Cols uint16
@@ -90,7 +102,6 @@ type Driver interface {
 	Prepare(job Job) (plan any, err error)
 	// Destroy ends and frees what Prepare and Launch left for the attempt in dir. It is idempotent.
 	Destroy(dir string) error
-	Close() error
 }
 
 // Files is what the shim hands to a box. The shim keeps ownership of them.

@@ -22,11 +22,14 @@ type Exit struct {
 	Signal      int  `json:"signal,omitempty"`
 	TimedOut    bool `json:"timed_out,omitempty"`
 	OutOfMemory bool `json:"out_of_memory,omitempty"`
+	OutOfDisk   bool `json:"out_of_disk,omitempty"`
 	Fenced      bool `json:"fenced,omitempty"`
 	// Message is one line for the user where the code alone does not explain the end.
 	Message string `json:"message,omitempty"`
 	// Failure is set if the box could not be made.
 	Failure string `json:"failure,omitempty"`
+	// Image is the digest of the image that ran.
+	Image string `json:"image,omitempty"`
 	// LogSize is the log's final length. Dropped counts the bytes of output that it lacks.
 	LogSize int64 `json:"log_size,omitempty"`
 	Dropped int64 `json:"dropped,omitempty"`

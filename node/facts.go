@@ -1,9 +1,12 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"os/exec"
+	"path/filepath"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/cloopd/cloopd/node/machine"
@@ -17,22 +20,17 @@ func (d *daemon) facts() policy.Facts {
 	f := policy.Facts{
 		Platform: machine.Platform(), Version: d.Version, CPUs: runtime.NumCPU(), Memory: machine.Memory(), Slots: runtime.NumCPU(),
 		Labels: d.config.Label, Roaming: machine.HasBattery(), Metered: d.config.Metered, NoGit: noGit != nil, Boot: machine.Boot(),
+		Executors: d.offers.Define(nil), GPUs: machine.GPUs(), Lendable: policy.Lendable{Devices: d.config.AllowDevice, Interfaces: d.config.AllowInterface},
+	}
+	for _, folder := range d.config.AllowFolder {
+		resolved, _ := filepath.EvalSymlinks(folder) // the config has seen that it exists
+		f.Lendable.Folders = append(f.Lendable.Folders, slices.Compact([]string{filepath.Clean(folder), cmp.Or(resolved, folder)})...)
 	}
 	if d.config.Slots != nil {
 		f.Slots = *d.config.Slots
 	}
 	if d.config.Roaming != nil {
 		f.Roaming = *d.config.Roaming
-	}
-	for _, driver := range d.drivers {
-		e := policy.Executor{Name: driver.Name(), Driver: driver.Name(), Capabilities: driver.Capabilities()}
-		if e.Unavailable = policy.Note(e.Unavailable); e.Unavailable != "" {
-			d.Log.Warn("the " + e.Driver + " driver cannot run here: " + e.Unavailable)
-		}
-		if e.Driver == policy.DriverProcess && !d.config.AllowHostProcess {
-			e.Capabilities = policy.Capabilities{Unavailable: "runs nothing outside a sandbox: it was not started with --allow-host-process"}
-		}
-		f.Executors = append(f.Executors, e)
 	}
 	return f
 }

@@ -12,8 +12,6 @@ import (
 	"time"
 
 	"github.com/cloopd/cloopd/drivers"
-	"github.com/cloopd/cloopd/drivers/process"
-	"github.com/cloopd/cloopd/drivers/sandbox"
 	"github.com/cloopd/cloopd/node/datadir"
 	"github.com/cloopd/cloopd/node/executor"
 	"github.com/cloopd/cloopd/node/mesh"
@@ -50,7 +48,8 @@ type daemon struct {
 	dir     *datadir.Dir
 	config  *datadir.StoredConfig
 	id      *datadir.Identity
-	drivers []drivers.Driver
+	sandbox drivers.Driver
+	offers  *executor.Offers
 }
 
 func open(opts Options) (d *daemon, err error) {
@@ -82,17 +81,10 @@ func Run(ctx context.Context, opts Options) error {
 	if err != nil {
 		return err
 	}
-	scratch, err := d.dir.Sub(datadir.DriversDir)
-	if err != nil {
+	d.Hide = append(d.Hide, d.dir.Path())
+	if err := d.openDrivers(); err != nil {
 		return err
 	}
-	d.Hide = append(d.Hide, d.dir.Path())
-	d.drivers = []drivers.Driver{sandbox.New(sandbox.Config{Dir: scratch, Hide: d.Hide, Expose: d.config.Expose}), process.New()}
-	defer func() {
-		for _, driver := range d.drivers {
-			driver.Close()
-		}
-	}()
 	facts := d.facts()
 	if err := d.enter(ctx, facts); err != nil {
 		return err
@@ -106,7 +98,7 @@ func Run(ctx context.Context, opts Options) error {
 		return err
 	}
 	m := mesh.New(d.dir, d.id, endpoint, d.Log)
-	facts.Addrs = endpoint.Addrs()
+	facts.Addrs, facts.Executors = endpoint.Addrs(), d.offers.Define(m.Roster().Node(m.Self))
 	m.Describe(func(r *mesh.Report) { r.Facts = facts })
 	return d.serve(ctx, m, gid)
 }
@@ -128,7 +120,7 @@ func socketGroup(name string) (int, error) {
 
 func (d *daemon) openStore(m *mesh.Mesh) (*store.Store, error) {
 	opts := workspace.Options{DataFolders: d.Hide, AllowPrivateGit: d.config.AllowPrivateGit}
-	if owner := d.drivers[0].Owner(); owner != nil {
+	if owner := d.sandbox.Owner(); owner != nil {
 		opts.Owner = &workspace.Owner{UID: owner.UID, GID: owner.GID}
 	}
 	sources, err := workspace.Open(d.dir.Path(datadir.ProjectsDir), opts)
@@ -158,7 +150,7 @@ func (d *daemon) serve(ctx context.Context, m *mesh.Mesh, gid int) (err error) {
 		return err
 	}
 	defer api.Offline.Close()
-	runner := executor.New(m, api.Store, attempts, d.drivers, api.Offline.Finish)
+	runner := executor.New(m, api.Store, attempts, d.offers, api.Offline.Finish)
 	defer runner.Close()
 	api.Offline.Start(runner)
 	m.ServeJoins()
@@ -179,6 +171,7 @@ func (d *daemon) serve(ctx context.Context, m *mesh.Mesh, gid int) (err error) {
 	})
 	parts.Go(func() { api.Replica.Run(running) })
 	parts.Go(func() { api.Store.Maintain(running) })
+	parts.Go(func() { d.offers.Follow(running, m) })
 	parts.Go(func() { followAddresses(running, m) })
 	select {
 	case err = <-failed:

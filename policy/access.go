@@ -58,32 +58,3 @@ func (c Caller) MayRead(r *Run) bool { return c.MayControl(r) || c.Operator && r
 func (r *Run) Involves(node NodeID) bool {
 	return r.Caller.Node == node || slices.ContainsFunc(r.Attempts, func(a Attempt) bool { return a.Node == node })
 }
-
-// Project owns runs and caches. A named one belongs to whoever first used the name.
-type Project struct {
-	ID string `json:"id"`
-	// Name is empty for the private project of a caller and a repository.
-	Name      string `json:"name,omitempty"`
-	Owner     string `json:"owner,omitempty"` // a Caller.Key
-	OwnerName string `json:"owner_name,omitempty"`
-}
-
-const projectIDLen = 20
-
-// PrivateProject returns the project of a run that names none. Repository may be empty.
-func PrivateProject(c Caller, repository string) Project {
-	return Project{ID: DeriveID(projectIDLen, "private", c.Key(), repository)}
-}
-
-// NamedProject returns the project that the caller founds by using a free name.
-func NamedProject(c Caller, name string) Project {
-	return Project{ID: DeriveID(projectIDLen, "named", c.Key(), name), Name: name, Owner: c.Key(), OwnerName: c.String()}
-}
-
-// MayUse refuses a caller who may not run work in a named project.
-func (c Caller) MayUse(p Project) error {
-	if c.Admin || p.Owner == c.Key() {
-		return nil
-	}
-	return Refuse(Forbidden, "project %s belongs to %s", p.Name, p.OwnerName).Hint("choose another --project")
-}

@@ -33,7 +33,9 @@ const (
 )
 
 // sealedOff reports whether repeating the run can have no effect outside its own result.
-func (s *Spec) sealedOff() bool { return s.Driver == DriverSandbox && !s.Workspace.rooted() }
+func (o *Order) sealedOff() bool {
+	return o.Spec.Driver != DriverProcess && !o.Spec.Workspace.rooted() && o.Spec.reach() == NetworkNone && len(o.Project.Grants) == 0
+}
 
 // FenceLease is how long a fenced attempt may run after it last asked the leader.
 func (s *Spec) FenceLease() time.Duration { return cmp.Or(s.LostAfter.Std(), defaultFenceLease) }
@@ -66,15 +68,15 @@ func OutOfPatience(r *Run, o Outage) bool {
 	if r.Stop != nil {
 		return true
 	}
-	return spec.OnLost != OnLostWait && down >= patience(spec, o, o.Age-down)
+	return spec.OnLost != OnLostWait && down >= patience(r, o, o.Age-down)
 }
 
-func patience(spec *Spec, o Outage, age time.Duration) time.Duration {
+func patience(r *Run, o Outage, age time.Duration) time.Duration {
 	wait := min(age/10, maxPatience)
-	if !spec.sealedOff() || o.Node.Facts.Metered || o.Contact.Relayed {
+	if !r.sealedOff() || o.Node.Facts.Metered || o.Contact.Relayed {
 		wait = max(wait, riskyPatience)
 	}
-	wait = cmp.Or(spec.LostAfter.Std(), wait)
+	wait = cmp.Or(r.Spec.LostAfter.Std(), wait)
 	if o.Node.Away {
 		wait += RestartPatience
 	}

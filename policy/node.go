@@ -28,6 +28,8 @@ type Node struct {
 	Role     Role `json:"role"`
 	// Labels were set by an admin or by the invite.
 	Labels map[string]string `json:"labels,omitempty"`
+	// Executors were defined by an admin.
+	Executors []ExecutorDef `json:"executors,omitempty"`
 	// Hold is nil unless an operator has cordoned or is draining the node.
 	Hold *Hold `json:"hold,omitempty"`
 	// Away is set from when the daemon says that it is stopping on purpose until it is back.
@@ -81,6 +83,8 @@ type Facts struct {
 	Slots     int               `json:"slots,omitempty"`
 	Labels    map[string]string `json:"labels,omitempty"`
 	Executors []Executor        `json:"executors,omitempty"`
+	GPUs      []GPU             `json:"gpus,omitempty"`
+	Lendable  Lendable          `json:"lendable,omitzero"`
 	Roaming   bool              `json:"roaming,omitempty"`
 	Metered   bool              `json:"metered,omitempty"`
 	NoGit     bool              `json:"no_git,omitempty"`
@@ -90,26 +94,25 @@ type Facts struct {
 	Boot string `json:"boot,omitempty"`
 }
 
-// Executor is one configured driver on one node.
-type Executor struct {
-	Name   string `json:"name"`
-	Driver string `json:"driver"`
-	Capabilities
-}
-
 // MaxSlots is the most runs that one node may take at once.
 const MaxSlots = 4096
 
 // Check refuses facts that would bloat the roster or garble a terminal.
 func (f *Facts) Check() error {
 	const maxListed = 64
-	texts := slices.Concat([]string{f.OS, f.Arch, f.Version, f.Boot}, f.Addrs)
+	texts := slices.Concat([]string{f.OS, f.Arch, f.Version, f.Boot}, f.Addrs, f.Lendable.Devices, f.Lendable.Interfaces, f.Lendable.Folders)
+	for _, gpu := range f.GPUs {
+		texts = slices.Concat(texts, []string{gpu.ID, gpu.Vendor, gpu.Model}, gpu.Devices)
+	}
 	for _, e := range f.Executors {
-		texts = slices.Concat(texts, []string{e.Name, e.Driver, e.Unavailable},
+		if err := new(e.Def()).Check(); err != nil {
+			return err
+		}
+		texts = slices.Concat(texts, []string{e.Unavailable, string(e.Isolation.Verdict), e.Isolation.Evidence},
 			slices.Collect(maps.Keys(e.Unenforced)), slices.Collect(maps.Values(e.Unenforced)))
 	}
 	garbled := slices.ContainsFunc(texts, func(s string) bool { return Note(s) != s })
-	if garbled || len(texts) > 4*maxListed || len(f.Addrs) > maxListed || f.Slots < 0 || f.Slots > MaxSlots {
+	if garbled || len(texts) > 16*maxListed || len(f.Addrs) > maxListed || f.Slots < 0 || f.Slots > MaxSlots {
 		return Refuse(Invalid, "the node's description of itself is out of bounds")
 	}
 	return CheckLabels(f.Labels)

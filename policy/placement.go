@@ -7,48 +7,6 @@ import (
 	"slices"
 )
 
-// Need is the part of a run that decides where it can go. Runs with equal needs are interchangeable.
-type Need struct {
-	Node, Arch, Driver string
-	Labels             map[string]string
-	CPUs               float64
-	Memory             Size
-	PIDs               bool
-	Workspace          WorkspaceKind
-	Project            string
-	Origin             NodeID
-	Platform           Platform
-	Admin              bool
-	// Leaving is the node that holds the claim of a run that is being moved.
-	Leaving NodeID
-}
-
-// NeedOf returns what the run needs for its next attempt.
-func NeedOf(r *Run) Need {
-	s := &r.Spec
-	need := Need{
-		Node: s.Node, Arch: s.Arch, Driver: s.Driver, Labels: s.Labels,
-		CPUs: s.CPUs, Memory: s.Memory, PIDs: s.PIDs > 0,
-		Workspace: s.Workspace.Kind, Project: r.Project.ID,
-		Origin: r.Caller.Node, Platform: r.Platform, Admin: r.Caller.Admin,
-	}
-	if a := r.Current(); a != nil {
-		need.Leaving = a.Node
-	}
-	return need
-}
-
-// Host is a node as placement sees it, with what the claims on it have reserved.
-type Host struct {
-	*Node
-	Contact Contact
-	Runs    int
-	CPUs    float64
-	Memory  Size
-	// Kept lists the projects whose kept workspace here is in use.
-	Kept []string
-}
-
 // Fleet is everything that placement knows of the mesh.
 type Fleet struct {
 	Hosts []Host
@@ -57,18 +15,6 @@ type Fleet struct {
 	// KeptOn names, by project, the node that has its kept workspace.
 	KeptOn map[string]NodeID
 }
-
-// Reserve counts one attempt against the host.
-func (h *Host) Reserve(need *Need) {
-	h.Runs++
-	h.CPUs += need.CPUs
-	h.Memory += need.Memory
-	if need.Workspace == WorkspaceKept {
-		h.Kept = append(h.Kept, need.Project)
-	}
-}
-
-func (h *Host) freeSlots() int { return h.Facts.Slots - h.Runs }
 
 // Rejection says why one executor does not take a run.
 type Rejection struct {
@@ -89,16 +35,16 @@ type obstacle struct {
 
 func (o obstacle) none() bool { return o.words == nil }
 
-// size reports whether the run waits for CPUs or memory.
+// size reports whether the run waits for CPUs, memory or GPUs.
 func (o obstacle) size() bool {
-	return o.busy && (o.constraint == LimitCPUs || o.constraint == LimitMemory)
+	return o.busy && (o.constraint == LimitCPUs || o.constraint == LimitMemory || o.constraint == FeatureGPUs)
 }
 
 func (f *Fleet) obstacle(h *Host, e *Executor, n *Need) obstacle {
 	if o := f.mismatch(h, e, n); !o.none() {
 		return o
 	}
-	return h.shortage(n)
+	return h.shortage(e, n)
 }
 
 // says is the words of an obstacle that needs no particulars.
@@ -114,19 +60,23 @@ func (f *Fleet) mismatch(h *Host, e *Executor, n *Need) obstacle {
 		return obstacle{constraint: "node", words: func(_ *Host, _ *Executor, n *Need) (string, string) {
 			return "the run is pinned to " + n.Node, ""
 		}}
+	case n.Executor != "" && n.Executor != e.Name:
+		return obstacle{constraint: "executor", words: func(_ *Host, _ *Executor, n *Need) (string, string) {
+			return "the run is bound to the executor " + n.Executor, ""
+		}}
 	case e.Driver != n.Driver:
 		return obstacle{constraint: "driver", words: func(_ *Host, _ *Executor, n *Need) (string, string) {
 			return "the run asks for " + n.Driver, ""
 		}}
-	case e.Unavailable != "":
-		return obstacle{constraint: "driver", words: func(_ *Host, e *Executor, _ *Need) (string, string) { return e.Unavailable, "" }}
+	case !e.mismatch(n).none():
+		return e.mismatch(n)
 	case !e.Isolated && h.Trusted() && !n.Admin:
 		return obstacle{constraint: "host_execution", words: says("only an admin may run without a sandbox on a trusted node", "")}
 	case n.Arch != "" && n.Arch != h.Facts.Arch:
 		return obstacle{constraint: "arch", words: func(h *Host, _ *Executor, n *Need) (string, string) {
 			return fmt.Sprintf("is %s, needs %s", h.Facts.Arch, n.Arch), ""
 		}}
-	case !h.hasLabels(n.Labels):
+	case !hasLabels(h, e, n.Labels):
 		return obstacle{constraint: "labels", words: labelWords}
 	case h.Facts.Roaming && n.Origin != h.ID:
 		return obstacle{constraint: "roaming", words: says("takes only its own users' work", "")}
@@ -134,11 +84,19 @@ func (f *Fleet) mismatch(h *Host, e *Executor, n *Need) obstacle {
 		return obstacle{constraint: "workspace", words: says("a bind workspace is on the caller's own node", "")}
 	case n.Workspace == WorkspaceKept && n.Node == "" && cmp.Or(f.KeptOn[n.Project], h.ID) != h.ID:
 		return obstacle{constraint: "workspace", words: says("the project's kept workspace is on another node", "")}
-	case h.Facts.NoGit && (n.Workspace == WorkspaceCheckout || n.Workspace == WorkspaceGit):
+	case h.Facts.NoGit && (n.git || n.Workspace == WorkspaceCheckout || n.Workspace == WorkspaceGit):
 		return obstacle{constraint: "workspace", words: says("has no git", "install git there and restart cloopd")}
-	case unenforced(e, n) != "":
-		return obstacle{constraint: unenforced(e, n), words: func(_ *Host, e *Executor, n *Need) (string, string) {
-			return "cannot enforce the limit: " + e.Unenforced[unenforced(e, n)], ""
+	case n.ungranted(h.ID) != nil:
+		return obstacle{constraint: "grant", words: func(h *Host, _ *Executor, n *Need) (string, string) {
+			g := n.ungranted(h.ID)
+			return fmt.Sprintf("the project's %s %s is not here", g.Kind(), g.Name), ""
+		}}
+	case n.GPUs > len(h.Facts.GPUs):
+		return obstacle{constraint: FeatureGPUs, words: func(h *Host, _ *Executor, n *Need) (string, string) {
+			if len(h.Facts.GPUs) == 0 {
+				return "has none", ""
+			}
+			return fmt.Sprintf("has %d, needs %d", len(h.Facts.GPUs), n.GPUs), ""
 		}}
 	case n.Memory > h.Facts.Memory:
 		return obstacle{constraint: LimitMemory, words: func(h *Host, _ *Executor, n *Need) (string, string) {
@@ -160,16 +118,77 @@ func (f *Fleet) mismatch(h *Host, e *Executor, n *Need) obstacle {
 	return obstacle{}
 }
 
+// mismatch finds what rules the executor out, wherever it is.
+func (e *Executor) mismatch(n *Need) obstacle {
+	verified := e.Isolation.Verdict == Verified
+	switch {
+	case e.Unavailable != "":
+		return obstacle{constraint: "driver", words: func(_ *Host, e *Executor, _ *Need) (string, string) { return e.Unavailable, "" }}
+	case e.Isolation.Verdict == Contradicted:
+		return obstacle{constraint: "isolation", words: isolationWords}
+	case n.virtualized && !(e.Isolation.Virtualized && (verified || e.Pending)):
+		return obstacle{constraint: "virtualization", words: isolationWords}
+	case n.kernelIsolated && !(e.Isolation.KernelIsolated && (verified || e.Pending)):
+		return obstacle{constraint: "kernel_isolation", words: isolationWords}
+	case e.Driver == DriverContainer && !n.image && e.Image == "":
+		return obstacle{constraint: "image", words: says("has no image of its own, and the run names none", "--image IMAGE")}
+	case e.Ceiling.confines() && (!e.Ceiling.allows(cmp.Or(n.reach, NetworkNone)) || n.features&when(true, FeatureInterfaces) != 0):
+		return obstacle{constraint: FeatureEgress, words: func(_ *Host, e *Executor, _ *Need) (string, string) {
+			return "its ceiling is network " + e.Ceiling.Network, ""
+		}}
+	case e.lacks(n.features) != "":
+		return obstacle{constraint: e.lacks(n.features), words: func(_ *Host, e *Executor, n *Need) (string, string) {
+			return "cannot enforce it: " + e.Unenforced[e.lacks(n.features)], ""
+		}}
+	}
+	return obstacle{}
+}
+
+// Refuses says why the executor, as it now is, must not start a run that was placed on it. It is empty if it may.
+func (e *Executor) Refuses(r *Run) string {
+	need := NeedOf(r)
+	o := e.mismatch(&need)
+	switch {
+	case !o.none():
+		detail, _ := o.words(&Host{Node: &Node{}}, e, &need)
+		return detail
+	case e.Driver != need.Driver:
+		return "it has the " + e.Driver + " driver now"
+	}
+	return ""
+}
+
+func isolationWords(h *Host, e *Executor, n *Need) (detail, fix string) {
+	switch i := e.Isolation; {
+	case i.Verdict != Contradicted && !i.KernelIsolated:
+		return "shares the host's kernel", ""
+	case i.Verdict != Contradicted && n.virtualized && !i.Virtualized:
+		return "has a kernel of its own, but no hypervisor", ""
+	default:
+		return fmt.Sprintf("the isolation of %s is %s: %s", e.Runtime, i.Verdict, i.Evidence), "cloopd executor probe " + Choice{h, e}.String()
+	}
+}
+
 // rounding is the error allowed in a sum of CPUs.
 const rounding = 1e-6
 
 // shortage finds what a fitting host lacks at the moment.
-func (h *Host) shortage(n *Need) obstacle {
+func (h *Host) shortage(e *Executor, n *Need) obstacle {
 	switch {
 	case !h.Contact.Answering() || h.Away:
 		return obstacle{"health", true, healthWords}
 	case n.Workspace == WorkspaceKept && slices.Contains(h.Kept, n.Project):
 		return obstacle{"workspace", true, says("another run is using the project's kept workspace", "")}
+	case e.Pending:
+		return obstacle{"driver", true, says("its driver is starting", "")}
+	case h.inUse(n) != nil:
+		return obstacle{"grant", true, func(h *Host, _ *Executor, n *Need) (string, string) {
+			return fmt.Sprintf("another run has the %s %s", h.inUse(n).Kind(), h.inUse(n).Source()), ""
+		}}
+	case n.GPUs > 0 && h.GPUs+n.GPUs > len(h.Facts.GPUs):
+		return obstacle{FeatureGPUs, true, func(h *Host, _ *Executor, n *Need) (string, string) {
+			return fmt.Sprintf("%d of %d in use, needs %d", min(h.GPUs, len(h.Facts.GPUs)), len(h.Facts.GPUs), n.GPUs), ""
+		}}
 	case n.Memory > 0 && h.Memory+n.Memory > h.Facts.Memory:
 		return obstacle{LimitMemory, true, func(h *Host, _ *Executor, n *Need) (string, string) {
 			return fmt.Sprintf("has %s unreserved, needs %s", max(h.Facts.Memory-h.Memory, 0), n.Memory), ""
@@ -182,22 +201,34 @@ func (h *Host) shortage(n *Need) obstacle {
 		return obstacle{"slots", true, func(h *Host, _ *Executor, _ *Need) (string, string) {
 			return fmt.Sprintf("%d of %d in use", h.Runs, h.Facts.Slots), ""
 		}}
+	case e.Slots > 0 && h.RunsOn(e.Name) >= e.Slots:
+		return obstacle{"slots", true, func(h *Host, e *Executor, _ *Need) (string, string) {
+			return fmt.Sprintf("%d of the executor's %d in use", h.RunsOn(e.Name), e.Slots), ""
+		}}
 	}
 	return obstacle{}
 }
 
-func (n *Node) hasLabels(want map[string]string) bool {
+// labelOf returns the value of a label. The executor's wins over its node's.
+func labelOf(h *Host, e *Executor, key string) (string, bool) {
+	if value, ok := e.Labels[key]; ok {
+		return value, true
+	}
+	return h.Label(key)
+}
+
+func hasLabels(h *Host, e *Executor, want map[string]string) bool {
 	for key, value := range want {
-		if has, ok := n.Label(key); !ok || has != value {
+		if has, ok := labelOf(h, e, key); !ok || has != value {
 			return false
 		}
 	}
 	return true
 }
 
-func labelWords(h *Host, _ *Executor, n *Need) (detail, fix string) {
+func labelWords(h *Host, e *Executor, n *Need) (detail, fix string) {
 	for _, key := range slices.Sorted(maps.Keys(n.Labels)) {
-		has, ok := h.Label(key)
+		has, ok := labelOf(h, e, key)
 		if !ok {
 			return fmt.Sprintf("has no label %s, needs %s=%s", key, key, n.Labels[key]), ""
 		}
@@ -214,17 +245,4 @@ func healthWords(h *Host, _ *Executor, _ *Need) (detail, fix string) {
 		fix = "cloopd node uncordon " + h.Name
 	}
 	return cmp.Or(reason, "the run is being moved away from it"), fix
-}
-
-// unenforced names a limit that the run asks for and the executor cannot hold it to.
-func unenforced(e *Executor, n *Need) string {
-	switch {
-	case n.Memory > 0 && e.Unenforced[LimitMemory] != "":
-		return LimitMemory
-	case n.CPUs > 0 && e.Unenforced[LimitCPUs] != "":
-		return LimitCPUs
-	case n.PIDs && e.Unenforced[LimitPIDs] != "":
-		return LimitPIDs
-	}
-	return ""
 }

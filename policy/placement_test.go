@@ -29,7 +29,7 @@ func TestEachRejectionNamesItsConstraint(t *testing.T) {
 		{"workspace", "on another node", false, func(_ *Host, n *Need) { n.Workspace, n.Project = WorkspaceKept, "elsewhere" }},
 		{"workspace", "no git", false, func(h *Host, n *Need) { h.Facts.NoGit, n.Workspace = true, WorkspaceGit }},
 		{"pids", "no cgroup", false, func(h *Host, n *Need) {
-			n.PIDs, h.Facts.Executors[0].Unenforced = true, map[string]string{LimitPIDs: "no cgroup"}
+			n.features, h.Facts.Executors[0].Unenforced = featuresOf(Limits{PIDs: 1}), map[string]string{LimitPIDs: "no cgroup"}
 		}},
 		{"memory", "has 8 GiB, needs 64 GiB", false, func(_ *Host, n *Need) { n.Memory = 64 * GiB }},
 		{"cpus", "has 4, needs 4.5", false, func(_ *Host, n *Need) { n.CPUs = 4.5 }},
@@ -40,9 +40,9 @@ func TestEachRejectionNamesItsConstraint(t *testing.T) {
 		{"disk", "nearly full", false, func(h *Host, _ *Need) { h.Facts.DiskFull = true }},
 		{"health", "is stopping", true, func(h *Host, _ *Need) { h.Away = true }},
 		{"health", "not connected", true, func(h *Host, _ *Need) { h.Contact.Linked = false }},
-		{"workspace", "another run", true, func(h *Host, n *Need) { n.Workspace = WorkspaceKept; h.Reserve(n) }},
-		{"memory", "has 3 GiB unreserved", true, func(h *Host, n *Need) { n.Memory = 5 * GiB; h.Reserve(n) }},
-		{"cpus", "has 1.5 unreserved", true, func(h *Host, n *Need) { n.CPUs = 2.5; h.Reserve(n) }},
+		{"workspace", "another run", true, func(h *Host, n *Need) { n.Workspace = WorkspaceKept; h.reserve(n, "", nil) }},
+		{"memory", "has 3 GiB unreserved", true, func(h *Host, n *Need) { n.Memory = 5 * GiB; h.reserve(n, "", nil) }},
+		{"cpus", "has 1.5 unreserved", true, func(h *Host, n *Need) { n.CPUs = 2.5; h.reserve(n, "", nil) }},
 		{"slots", "4 of 4", true, func(h *Host, _ *Need) { h.Runs = 4 }},
 	} {
 		f, need := fleetOf(idleHost("a")), NeedOf(plainRun(1, "ana"))

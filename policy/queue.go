@@ -26,6 +26,7 @@ type lineKey struct {
 	shape
 	caller          *queuer
 	node, project   string
+	grants          string
 	origin, leaving NodeID
 	cpus            float64
 	memory          Size
@@ -72,7 +73,10 @@ func (q *Queue) Push(r *Run) {
 		q.callers[c.key] = c
 	}
 	n := NeedOf(r)
-	key := lineKey{n.shape(), c, n.Node, n.Project, n.Origin, n.Leaving, n.CPUs, n.Memory}
+	key := lineKey{n.shape(), c, n.Node, n.Project, "", n.Origin, n.Leaving, n.CPUs, n.Memory}
+	if len(n.Grants) > 0 {
+		key.grants = Digest(n.Grants)
+	}
 	l, known := q.lines[key]
 	if !known {
 		l = &line{key: new(key), need: n}
@@ -110,6 +114,8 @@ func (q *Queue) Remove(id string) {
 type Placement struct {
 	Run string
 	Choice
+	// GPUs are IDs.
+	GPUs []string
 }
 
 // Plan takes up to limit runs out of the queue and reserves room for them in f. Running counts
@@ -129,9 +135,10 @@ func (q *Queue) Plan(f *Fleet, running map[string]int, limit int) (plan []Placem
 	for len(turns) > 0 && len(plan) < limit {
 		c := turns[0]
 		l := c.lines[0]
-		if choice, ok := open.take(&l.need, l.key.shape); ok {
-			plan = append(plan, Placement{l.runs[0].id, choice})
-			q.Remove(l.runs[0].id)
+		if placed, ok := open.take(&l.need, l.key.shape); ok {
+			placed.Run = l.runs[0].id
+			plan = append(plan, placed)
+			q.Remove(placed.Run)
 			c.running++
 			running[c.key] = c.running
 		} else {

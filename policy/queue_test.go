@@ -57,7 +57,7 @@ func TestPlanDoesWhatSelectWould(t *testing.T) {
 					t.Fatalf("Plan put %s on %s; the rule gives index %d", p.Run, p.Choice, i)
 				}
 				r := waiting[i]
-				if c.Host.Reserve(new(NeedOf(r))); r.Spec.Workspace.Kind == WorkspaceKept {
+				if c.Host.reserve(new(NeedOf(r)), "", nil); r.Spec.Workspace.Kind == WorkspaceKept {
 					model.KeptOn[r.Project.ID] = c.Host.ID
 				}
 				running[r.Caller.Key()]++
@@ -104,7 +104,7 @@ func TestPlanNeverOvercommits(t *testing.T) {
 			if o := f.obstacle(h, p.Executor, &need); !o.none() {
 				t.Fatalf("%s went to %s despite %s", p.Run, p.Choice, o.constraint)
 			}
-			if h.Reserve(&need); h.Runs > h.Facts.Slots || h.Memory > h.Facts.Memory || h.CPUs > float64(h.Facts.CPUs)+rounding {
+			if h.reserve(&need, "", nil); h.Runs > h.Facts.Slots || h.Memory > h.Facts.Memory || h.CPUs > float64(h.Facts.CPUs)+rounding {
 				t.Fatalf("%s is overcommitted: %+v", h.Name, h)
 			}
 			delete(runs, p.Run)
@@ -141,7 +141,7 @@ func TestLargeRunIsNotStarved(t *testing.T) {
 				f.Hosts[i].Facts.Slots = 16
 			}
 			for _, p := range active {
-				f.Hosts[p.Host.Name[0]-'0'].Reserve(new(NeedOf(runs[p.Run])))
+				f.Hosts[p.Host.Name[0]-'0'].reserve(new(NeedOf(runs[p.Run])), "", nil)
 				running[runs[p.Run].Caller.Key()]++
 			}
 			active = append(active, q.Plan(f, running, 100)...)
@@ -156,8 +156,8 @@ func TestLargeRunIsNotStarved(t *testing.T) {
 
 func TestWaitingLargeRunHoldsOnlyOneHost(t *testing.T) {
 	f := fleetOf(idleHost("a"), idleHost("b"))
-	f.Hosts[0].Reserve(&Need{CPUs: 1})
-	f.Hosts[1].Reserve(&Need{CPUs: 1})
+	f.Hosts[0].reserve(&Need{CPUs: 1}, "", nil)
+	f.Hosts[1].reserve(&Need{CPUs: 1}, "", nil)
 	large, small := plainRun(1, "ana"), plainRun(2, "ana")
 	large.Spec.CPUs, small.Spec.CPUs = 4, 1
 	if plan := queueOf(large, small).Plan(f, map[string]int{}, 10); len(plan) != 1 || plan[0].Run != small.ID || plan[0].Host.Name != "b" {

@@ -41,17 +41,20 @@ type rank struct {
 	free                 int
 	// own is true on the caller's own machine, which it is using for other things.
 	own bool
+	// plain is true for an executor that every node has, with no ceiling.
+	plain bool
 }
 
 func (f *Fleet) rank(c Choice, n *Need) rank {
 	h := c.Host
-	return rank{c, !h.Contact.Suspect, h.Facts.Platform == n.Platform, slices.Contains(f.warmNodes(n), h.ID), h.freeSlots(), h.ID == n.Origin}
+	return rank{c, !h.Contact.Suspect, h.Facts.Platform == n.Platform, slices.Contains(f.warmNodes(n), h.ID), h.freeSlots(), h.ID == n.Origin,
+		c.Executor.Name == c.Executor.Driver && c.Executor.Ceiling == Ceiling{}}
 }
 
 // compare orders the better first.
 func (a *rank) compare(b *rank) int {
 	if order := cmp.Or(trueFirst(a.steady, b.steady), trueFirst(a.native, b.native), trueFirst(a.warm, b.warm),
-		cmp.Compare(b.free, a.free), trueFirst(a.Executor.Isolated, b.Executor.Isolated), trueFirst(!a.own, !b.own)); order != 0 {
+		cmp.Compare(b.free, a.free), trueFirst(a.Executor.Isolated, b.Executor.Isolated), trueFirst(!a.own, !b.own), trueFirst(a.plain, b.plain)); order != 0 {
 		return order
 	}
 	return cmp.Or(strings.Compare(a.Host.Name, b.Host.Name), strings.Compare(a.Executor.Name, b.Executor.Name))
@@ -136,8 +139,8 @@ func (f *Fleet) Explain(n *Need) Explanation {
 			fits = append(fits, f.rank(c, n))
 			continue
 		}
-		// A node's other drivers are noise beside the one that was asked for.
-		asked := func(e Executor) bool { return e.Driver == n.Driver }
+		// A node's other executors are noise beside the one that was asked for.
+		asked := func(e Executor) bool { return e.Driver == n.Driver && cmp.Or(n.Executor, e.Name) == e.Name }
 		if !asked(*c.Executor) && slices.ContainsFunc(c.Host.Facts.Executors, asked) {
 			continue
 		}

@@ -16,7 +16,7 @@ const (
 	Running     RunState = "running"
 	Exited      RunState = "exited"      // the workload ended by itself, with any code
 	Failed      RunState = "failed"      // cloopd could not run it
-	Killed      RunState = "killed"      // stopped, timed out or out of memory
+	Killed      RunState = "killed"      // stopped, timed out, or out of memory or disk
 	Lost        RunState = "lost"        // its node went away and it was not started again
 	Quarantined RunState = "quarantined" // held after it was lost on two nodes
 )
@@ -45,6 +45,8 @@ type Order struct {
 	Caller  Caller  `json:"caller"`
 	Project Project `json:"project"`
 	Spec    Spec    `json:"spec"`
+	// Ceiling is the mesh's, as it was at the submission.
+	Ceiling Ceiling `json:"ceiling,omitzero"`
 	// Platform is the submitting node's.
 	Platform Platform `json:"platform"`
 	EnvNames []string `json:"env_names,omitempty"`
@@ -187,6 +189,8 @@ type Attempt struct {
 	Node     NodeID `json:"node"`
 	NodeName string `json:"node_name"`
 	Executor string `json:"executor"`
+	// Terms is nil if the attempt got just what the run asked for.
+	Terms *Terms `json:"terms,omitempty"`
 	// Boot is the node's Facts.Boot when the claim was granted.
 	Boot    string    `json:"boot,omitempty"`
 	Claim   Claim     `json:"claim"`
@@ -243,6 +247,8 @@ type Outcome struct {
 	LogDropped  int64    `json:"log_dropped,omitempty"`
 	Changes     *Changes `json:"changes,omitempty"`
 	OutputFiles int      `json:"output_files,omitempty"`
+	// Image is the digest of the image that ran.
+	Image string `json:"image,omitempty"`
 	// Refused says why changes or outputs did not come back.
 	Refused string `json:"refused,omitempty"`
 }
@@ -258,7 +264,7 @@ func (o *Outcome) File(name string) (File, bool) {
 
 // Check vets an outcome from a node that may be lying, and tames its free text.
 func (o *Outcome) Check() error {
-	o.Reason, o.Refused = Note(o.Reason), Note(o.Refused)
+	o.Reason, o.Refused, o.Image = Note(o.Reason), Note(o.Refused), Note(o.Image)
 	const mostFiles = 3
 	strange := func(f File) bool { return !f.Valid() }
 	if !slices.Contains([]RunState{Exited, Failed, Killed, Lost}, o.State) ||

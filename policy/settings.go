@@ -19,6 +19,9 @@ type Settings struct {
 	RetainRuns      int      `json:"retain_runs"`
 	RetainAuditRows int      `json:"retain_audit_rows"`
 	MaxQueued       int      `json:"max_queued"`
+
+	Ceiling Ceiling     `json:"ceiling,omitzero"`
+	Images  ImagePolicy `json:"images,omitzero"`
 }
 
 // DefaultSettings are those of a new mesh.
@@ -49,10 +52,47 @@ func bind[T ~int | ~int64](key string, field *T, parse func(string) (T, error), 
 	}}
 }
 
+// free binds a setting that check vets once it is in place. Unset is how its zero value is spelled.
+func free[T comparable](key string, field *T, parse func(string) (T, error), unset string, check func() error, about string) Setting {
+	value := unset
+	if *field != *new(T) {
+		value = fmt.Sprint(*field)
+	}
+	return Setting{key, value, about, func(text string) (err error) {
+		if *field, text = *new(T), strings.TrimSpace(text); text != unset {
+			if *field, err = parse(text); err != nil {
+				return Refuse(Invalid, "%s cannot be %.80q: it is %s", key, text, about)
+			}
+		}
+		if err := check(); err != nil {
+			return Refuse(Invalid, "%s: %v", key, err)
+		}
+		return nil
+	}}
+}
+
+func verbatim(text string) (string, error) { return text, nil }
+
+// List returns every setting of a ceiling.
+func (c *Ceiling) List() []Setting {
+	const unlimited = "unlimited"
+	check := func() error { return c.Check() }
+	return []Setting{
+		free("max-cpus", &c.CPUs, func(text string) (float64, error) { return strconv.ParseFloat(text, 64) }, unlimited, check, "the most CPUs of a run"),
+		free("max-memory", &c.Memory, ParseSize, unlimited, check, "the most memory of a run"),
+		free("max-disk", &c.Disk, ParseSize, unlimited, check, "the most disk of a run"),
+		free("max-pids", &c.PIDs, strconv.Atoi, unlimited, check, "the most processes and threads of a run"),
+		free("max-timeout", &c.Timeout, ParseDuration, unlimited, check, "the longest time of an attempt"),
+		free("max-network", &c.Network, verbatim, NetworkGranted, check, "the most network of a run: none, public or granted"),
+	}
+}
+
 // List returns every setting.
 func (s *Settings) List() []Setting {
 	const second, day, tebibyte = Duration(time.Second), Duration(24 * time.Hour), 1024 * GiB
-	return []Setting{
+	images := &s.Images
+	check := func() error { return images.Check() }
+	return append([]Setting{
 		bind("max-retries", &s.MaxRetries, strconv.Atoi, 0, 10, "how often a lost run is started again"),
 		bind("log-cap", &s.LogCap, ParseSize, 64*KiB, tebibyte, "the most log kept of one attempt"),
 		bind("bundle-cap", &s.BundleCap, ParseSize, KiB, tebibyte, "the largest write-back"),
@@ -63,18 +103,30 @@ func (s *Settings) List() []Setting {
 		bind("retain-runs", &s.RetainRuns, strconv.Atoi, 1, 10_000_000, "the most finished runs kept"),
 		bind("retain-audit-rows", &s.RetainAuditRows, strconv.Atoi, 100, 1_000_000_000, "the most audit rows kept"),
 		bind("max-queued", &s.MaxQueued, strconv.Atoi, 1, 1_000_000, "the most unfinished runs"),
-	}
+		free("image-never-pull", &images.NeverPull, strconv.ParseBool, "false", check, "whether an image must be on the node already"),
+		free("image-registries", &images.Registries, verbatim, "any", check, "the registries that images may come from, with commas between"),
+		free("image-require-digest", &images.RequireDigest, strconv.ParseBool, "false", check, "whether an image must be named by its digest"),
+		free("image-key", &images.Key, verbatim, "none", check, "the public key that must have signed an image, in PEM"),
+	}, s.Ceiling.List()...)
 }
 
 // With returns the settings with one of them changed.
 func (s Settings) With(key, value string) (Settings, error) {
-	for _, entry := range s.List() {
+	changed := s
+	if err := Change(changed.List(), key, value); err != nil {
+		return s, err
+	}
+	return changed, nil
+}
+
+// Change sets the field behind one of the settings. After an error that field is not to be used.
+func Change(settings []Setting, key, value string) error {
+	for _, entry := range settings {
 		if entry.Named(key) {
-			err := entry.set(value)
-			return s, err
+			return entry.set(value)
 		}
 	}
-	return s, NoSuchSetting(key)
+	return NoSuchSetting(key)
 }
 
 // Named reports whether key is the setting's, with dashes or underscores.

@@ -2,7 +2,6 @@ package policy
 
 import (
 	"cmp"
-	"math"
 	"path"
 	"path/filepath"
 	"slices"
@@ -18,7 +17,10 @@ type Spec struct {
 	Labels map[string]string `json:"labels,omitempty"`
 	Arch   string            `json:"arch,omitempty"`
 	Driver string            `json:"driver,omitempty"`
+	// Executor is a name, or until NewOrder has seen it also NODE/NAME.
+	Executor string `json:"executor,omitempty"`
 	Limits
+	Box
 
 	Workspace Workspace `json:"workspace"`
 	WriteBack WriteBack `json:"write_back,omitempty"`
@@ -54,14 +56,13 @@ const (
 	MaxOutputs   = 64
 	MaxItems     = 100_000
 	MaxItemBytes = 8 << 20 // all the items of a group together
-	minMemory    = 4 * MiB
-	minCPUs      = 0.01
-	maxCPUs      = 1 << 16
-	maxPIDs      = 1 << 22
 )
 
 // Complete fills in the defaults of a request and vets the result.
 func (s Spec) Complete() (Spec, error) {
+	if s.containerised() {
+		s.Driver = cmp.Or(s.Driver, DriverContainer)
+	}
 	s.Driver = cmp.Or(s.Driver, DriverSandbox)
 	s.Arch = goArch(s.Arch)
 	s.Workspace.Kind = cmp.Or(s.Workspace.Kind, WorkspaceNone)
@@ -70,7 +71,7 @@ func (s Spec) Complete() (Spec, error) {
 	}
 	s.WriteBack = cmp.Or(s.WriteBack, WriteBackNone)
 	s.OnLost = cmp.Or(s.OnLost, s.defaultOnLost())
-	return s, cmp.Or(s.checkCommand(), s.checkPlace(), s.check(), s.checkWorkspace(), s.checkResult(), s.checkOnLost(), s.checkOffline())
+	return s, cmp.Or(s.checkCommand(), s.checkPlace(), s.Limits.Check(), s.Box.Check(), s.checkWorkspace(), s.checkResult(), s.checkOnLost(), s.checkOffline())
 }
 
 func (w Workspace) versioned() bool { return w.Kind == WorkspaceCheckout || w.Kind == WorkspaceGit }
@@ -80,7 +81,7 @@ func (w Workspace) rooted() bool { return w.Kind == WorkspaceBind || w.Kind == W
 
 func (s Spec) defaultOnLost() OnLost {
 	switch {
-	case s.Node != "" || s.Workspace.rooted():
+	case s.Node != "" || strings.Contains(s.Executor, "/") || s.Workspace.rooted():
 		return OnLostWait
 	case s.Stdin:
 		return OnLostFail // what was typed cannot be typed again
@@ -141,6 +142,15 @@ func CheckEnv(env map[string]string) error {
 	return checkStrings("the environment", pairs, MaxSpecBytes)
 }
 
+// CheckEnvNames vets the names of variables.
+func CheckEnvNames(names []string) error {
+	env := map[string]string{}
+	for _, name := range names {
+		env[name] = ""
+	}
+	return CheckEnv(env)
+}
+
 // CheckItems vets the items of a group.
 func CheckItems(items []string) error {
 	if len(items) > MaxItems {
@@ -150,8 +160,11 @@ func CheckItems(items []string) error {
 }
 
 func (s Spec) checkPlace() error {
-	if s.Driver != DriverSandbox && s.Driver != DriverProcess {
-		return Refuse(Invalid, "there is no driver %q: the drivers are sandbox and process", s.Driver)
+	if err := checkDriver(s.Driver); err != nil {
+		return err
+	}
+	if s.containerised() && s.Driver != DriverContainer {
+		return Refuse(Invalid, "an image, setup commands and a kernel of its own need the container driver, not %s", s.Driver)
 	}
 	if s.Arch != "" && (len(s.Arch) > MaxNameLen || !spelledWith(s.Arch, "_")) {
 		return Refuse(Invalid, "%q is not an architecture such as amd64 or arm64", s.Arch)
@@ -160,18 +173,6 @@ func (s Spec) checkPlace() error {
 		return cmp.Or(CheckName("node", s.Node), CheckLabels(s.Labels))
 	}
 	return CheckLabels(s.Labels)
-}
-
-func (l Limits) check() error {
-	switch {
-	case math.IsNaN(l.CPUs) || l.CPUs != 0 && (l.CPUs < minCPUs || l.CPUs > maxCPUs):
-		return Refuse(Invalid, "cpus must be from %v to %d, not %v", minCPUs, maxCPUs, l.CPUs)
-	case l.Memory != 0 && l.Memory < minMemory:
-		return Refuse(Invalid, "memory must be at least %s, not %s", minMemory, l.Memory)
-	case l.PIDs < 0 || l.PIDs > maxPIDs:
-		return Refuse(Invalid, "pids must be from 1 to %d, not %d", maxPIDs, l.PIDs)
-	}
-	return nil
 }
 
 func (s Spec) checkWorkspace() error {
@@ -249,12 +250,12 @@ func (s Spec) checkOnLost() error {
 func (s Spec) checkOffline() error {
 	switch {
 	case !s.Offline:
-	case s.Node == "":
+	case s.Node == "" && !strings.Contains(s.Executor, "/"):
 		return Refuse(Invalid, "an offline run needs a node, since there may be no leader to choose one").Hint("--node NAME; cloopd status shows which answer")
 	case s.OnLost != OnLostWait:
 		return Refuse(Invalid, "an offline run has no failover, so it cannot be --on-lost %s", s.OnLost)
-	case len(s.Labels) > 0:
-		return Refuse(Invalid, "an offline run cannot ask for labels, which only the leader knows in full")
+	case len(s.Labels) > 0 || s.GPUs > 0:
+		return Refuse(Invalid, "an offline run cannot ask for labels or GPUs, which only the leader keeps track of")
 	}
 	return nil
 }

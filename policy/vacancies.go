@@ -8,14 +8,16 @@ import (
 // shape is what is left of a Need without its amounts and without what ties it to particular nodes.
 // Needs of one shape fit the same executors, and rank them alike.
 type shape struct {
-	arch, driver, labels      string
-	workspace                 WorkspaceKind
-	platform                  Platform
-	cpus, memory, pids, admin bool
+	demands
+	executor, arch, driver, labels string
+	workspace                      WorkspaceKind
+	platform                       Platform
+	gpus                           int
+	cpus, memory, admin            bool
 }
 
 func (n *Need) shape() shape {
-	s := shape{n.Arch, n.Driver, "", n.Workspace, n.Platform, n.CPUs > 0, n.Memory > 0, n.PIDs, n.Admin}
+	s := shape{n.demands, n.Executor, n.Arch, n.Driver, "", n.Workspace, n.Platform, n.GPUs, n.CPUs > 0, n.Memory > 0, n.Admin}
 	if len(n.Labels) > 0 {
 		s.labels = fmt.Sprintf("%q", n.Labels)
 	}
@@ -47,29 +49,29 @@ func vacanciesOf(f *Fleet) *vacancies {
 	return v
 }
 
-// take reserves room for one run on its best executor. If there is none, it sets aside the CPUs and
-// memory that the run waits for, or those behind it would take them piece by piece for ever.
-func (v *vacancies) take(n *Need, s shape) (Choice, bool) {
+// take reserves room for one run on its best executor. If there is none, it sets aside the CPUs,
+// memory and GPUs that the run waits for, or those behind it would take them piece by piece for ever.
+func (v *vacancies) take(n *Need, s shape) (Placement, bool) {
 	p := v.pool(n, s)
 	c, ok := v.best(n, p.within(p.unreserved, n), obstacle.none)
 	if ok {
-		c.Host.Reserve(n)
 		if n.Workspace == WorkspaceKept {
 			v.fleet.KeptOn[n.Project] = c.Host.ID
 		}
-		return c, true
+		return Placement{Choice: c, GPUs: c.Reserve(n)}, true
 	}
 	if p.within(p.unreserved, n) != nil {
 		p.measure()
 	}
-	if p.setAside || !s.cpus && !s.memory {
-		return Choice{}, false
+	if p.setAside || !s.cpus && !s.memory && s.gpus == 0 {
+		return Placement{}, false
 	}
 	if c, p.setAside = v.best(n, p.within(p.capacity, n), obstacle.size); p.setAside {
 		c.Host.CPUs += n.CPUs
 		c.Host.Memory += n.Memory
+		c.Host.GPUs += n.GPUs
 	}
-	return Choice{}, false
+	return Placement{}, false
 }
 
 // best chooses between the first of the offers and the few hosts that the run has a tie to.
@@ -83,6 +85,9 @@ func (v *vacancies) best(n *Need, offers minHeap[*offer], accept func(obstacle) 
 		tied(v.byID[n.Origin])
 		if n.Workspace == WorkspaceKept {
 			tied(v.byID[f.KeptOn[n.Project]])
+		}
+		for _, g := range n.Grants {
+			tied(v.byID[g.Node])
 		}
 		for _, id := range f.warmNodes(n) {
 			tied(v.byID[id])
@@ -104,9 +109,9 @@ type amounts struct {
 	memory Size
 }
 
-// pool returns an empty pool for a run that can go to only one node.
+// pool returns an empty pool for a run that can go only to nodes that it is tied to.
 func (v *vacancies) pool(n *Need, s shape) *pool {
-	if n.Node != "" || n.Workspace == WorkspaceBind || n.Workspace == WorkspaceKept && v.fleet.KeptOn[n.Project] != "" {
+	if n.Node != "" || len(n.Grants) > 0 || n.Workspace == WorkspaceBind || n.Workspace == WorkspaceKept && v.fleet.KeptOn[n.Project] != "" {
 		return new(pool)
 	}
 	if p := v.pools[s]; p != nil {

@@ -28,6 +28,13 @@ func (c *cli) devCommand() *cobra.Command {
 			if err := job.complete(cmd, argv); err != nil {
 				return err
 			}
+			if err := c.locate(c.ctx, job); err != nil {
+				return err
+			}
+			// Nodes that last for one command need not try an engine that it does not use.
+			if spec, _ := job.req.Complete(); spec.Driver != policy.DriverContainer && spec.Executor == "" && c.dir == "" {
+				opts.Flags = append(opts.Flags, "--engine", datadir.NoEngine)
+			}
 		}
 		ctx, stop := c.untilSignal()
 		defer stop()

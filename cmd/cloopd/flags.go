@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strconv"
 	"strings"
 
+	"github.com/spf13/cobra"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
@@ -42,6 +44,44 @@ func durationFlag(to *policy.Duration) parsed[policy.Duration] {
 	return parsed[policy.Duration]{to, policy.ParseDuration, "duration"}
 }
 
+// optional is a flag that leaves its pointer nil unless it is given.
+type optional[T any] struct {
+	to    **T
+	parse func(string) (T, error)
+	kind  string
+}
+
+func (o optional[T]) Type() string { return o.kind }
+func (optional[T]) String() string { return "" }
+
+func (o optional[T]) Set(text string) error {
+	value, err := o.parse(text)
+	*o.to = &value
+	return err
+}
+
+func optionalText(to **string) optional[string] {
+	return optional[string]{to, func(text string) (string, error) { return text, nil }, "string"}
+}
+
+func optionalNumber(to **int) optional[int] { return optional[int]{to, strconv.Atoi, "int"} }
+
+func required(cmd *cobra.Command, to *string, name, usage string) {
+	cmd.Flags().StringVar(to, name, "", usage)
+	_ = cmd.MarkFlagRequired(name) // it is there
+}
+
+// ceilingFlags defines a flag for each bound of a ceiling, and collects those that are given.
+func ceilingFlags(cmd *cobra.Command, given *map[string]string) {
+	*given = map[string]string{}
+	for _, s := range new(policy.Ceiling).List() {
+		cmd.Flags().Func(s.Key, s.About+"; "+s.Value+" lifts it", func(value string) error {
+			(*given)[s.Key] = value
+			return policy.Change(new(policy.Ceiling).List(), s.Key, value)
+		})
+	}
+}
+
 // labelFlag collects K=V pairs.
 type labelFlag struct{ to *map[string]string }
 
@@ -73,6 +113,10 @@ func openInput(path string) (*os.File, error) {
 
 // asText reads UTF-8, or whatever a byte-order mark announces.
 func asText(r io.Reader) io.Reader { return transform.NewReader(r, unicode.BOMOverride(transform.Nop)) }
+
+func unixLines(text string) string {
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
+}
 
 // readText returns a whole file of at most limit bytes.
 func readText(path string, limit policy.Size) (string, error) {

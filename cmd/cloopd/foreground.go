@@ -39,6 +39,11 @@ func (c *cli) narrated(ctx context.Context) client.Output {
 		} else {
 			c.note("run %s on %s", run.ID, where)
 		}
+		for _, cut := range cmp.Or(run.Attempts[number-1].Terms, &policy.Terms{}).Reductions {
+			if cut.Asked != "" {
+				c.note("%s", cut)
+			}
+		}
 	}
 	return out
 }

@@ -76,6 +76,7 @@ func (c *cli) root() *cobra.Command {
 	}{
 		{"Runs:", []*cobra.Command{c.runCommand(), c.psCommand(), c.showCommand(), c.logsCommand(), c.waitCommand(), c.stopCommand(), c.retryCommand(), c.quarantineCommand()}},
 		{"Results:", []*cobra.Command{c.fetchCommand(), c.diffCommand(), c.applyCommand(), c.getCommand()}},
+		{"What runs may have:", []*cobra.Command{c.executorCommand(), c.projectCommand(), c.grantCommand(), c.egressCommand()}},
 		{"The mesh:", []*cobra.Command{c.devCommand(), c.upCommand(), c.inviteCommand(), c.statusCommand(), c.nodeCommand(), c.meshCommand(), c.auditCommand(), c.gcCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

@@ -32,16 +32,23 @@ func (c *cli) meshCommand() *cobra.Command {
 		return c.show(settings, func() {
 			t := table{{"KEY", "VALUE", "MEANING"}}
 			for _, s := range settings {
-				t.add(s.Key, s.Value, s.About)
+				t.add(s.Key, fmt.Sprintf("%.40s", s.Value), s.About)
 			}
 			c.print(t)
 		})
 	}))
 	var set *cobra.Command
-	set = command("set KEY VALUE", "Change a setting of the mesh", 1, 2, c.online(func(args []string) error {
+	set = command("set KEY VALUE", "Change a setting of the mesh; @FILE reads the value from a file", 1, 2, c.online(func(args []string) error {
 		key, value, ok := strings.Cut(strings.Join(args, "="), "=")
 		if !ok {
 			return misuse(set, "%s needs a value", key)
+		}
+		if path, inFile := strings.CutPrefix(value, "@"); inFile {
+			text, err := readText(path, 64*policy.KiB)
+			if err != nil {
+				return err
+			}
+			value = unixLines(text)
 		}
 		settings, err := c.client.Set(c.ctx, key, value)
 		if err != nil {

@@ -20,6 +20,10 @@ type runFlags struct {
 	snapshot checkout.SnapshotOptions
 	env      []string
 	each     string
+	// sandboxFile is a path, none, or empty for the workspace's own.
+	sandboxFile string
+	// from is nil until locate.
+	from *origin
 
 	explain, detach, tty bool
 	// once is true if the mesh ends with the run, so that nothing can be fetched later.
@@ -34,10 +38,20 @@ func (r *runFlags) define(cmd *cobra.Command) {
 	f.Var(labelFlag{&req.Labels}, "label", "run on a node with this label")
 	f.BoolVar(&req.Offline, "offline", false, "go straight to --node, which works without a quorum")
 	f.StringVar(&req.Arch, "arch", "", "run on this `architecture`, such as arm64")
-	f.StringVar(&req.Driver, "driver", "", "`sandbox` (the default), or process for no isolation")
+	f.StringVar(&req.Driver, "driver", "", "`sandbox` (the default), container, or process for no isolation")
+	f.StringVar(&req.Executor, "executor", "", "run on `NODE/NAME`, or on any executor of one NAME")
+	f.IntVar(&req.GPUs, "gpus", 0, "have this many GPUs to itself")
 	f.BoolVar(&r.explain, "explain", false, "say where the run would go and why, and run nothing")
+	f.StringVar(&req.Image, "image", "", "run in a container of this `image`")
+	f.BoolVar(&req.KernelIsolated, "kernel-isolated", false, "run where the host's kernel does not serve its system calls, as under gVisor")
+	f.BoolVar(&req.Virtualized, "virtualized", false, "run behind a hypervisor, as under Kata")
+	f.StringVar(&req.Network, "network", "", "`none` (the default), public, or the name of an egress grant")
+	f.StringSliceVar(&req.Devices, "device", nil, "take only the project's devices with this `name`")
+	f.StringSliceVar(&req.Interfaces, "interface", nil, "take only the project's network interfaces with this `name`")
+	f.StringVar(&r.sandboxFile, "sandbox-file", "", "read this `file`, or none, in place of "+policy.SandboxFilePath)
 	f.Float64Var(&req.CPUs, "cpus", 0, "reserve and limit to this many CPUs")
 	f.Var(sizeFlag(&req.Memory), "memory", "reserve and limit to this much memory, such as 2g")
+	f.Var(sizeFlag(&req.Disk), "disk", "end the run if its files outgrow this, such as 10g")
 	f.IntVar(&req.PIDs, "pids", 0, "limit to this many processes and threads")
 	f.Var(durationFlag(&req.Timeout), "timeout", "end the run after this long, such as 1h")
 	f.StringArrayVarP(&r.env, "env", "e", nil, "set a variable: `K=V`, or K to pass on this shell's")
@@ -117,7 +131,7 @@ func environment(pairs []string) (map[string]string, error) {
 // splitItems returns the lines of the named file that are not blank.
 func splitItems(file, text string) (items []string, err error) {
 	number := 0
-	for line := range strings.SplitSeq(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n") {
+	for line := range strings.SplitSeq(unixLines(text), "\n") {
 		if number++; !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
 			return nil, policy.Refuse(policy.Invalid, "line %d of %s is not UTF-8 text", number, file).Hint("save the file as UTF-8")
 		}

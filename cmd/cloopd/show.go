@@ -75,6 +75,8 @@ func describeRun(run *api.Run) (t table) {
 	t.field("project", "%s", run.Project)
 	t.field("workspace", "%s", describeWorkspace(run))
 	t.field("asks for", "%s", describeNeeds(&run.Spec))
+	t.field("sandbox file", "%s", run.SandboxFile)
+	t.field("grants", "%s", strings.Join(run.Grants, " "))
 	t.field("variables", "%s", strings.Join(run.EnvNames, " "))
 	t.field("on lost", "%s", run.OnLost)
 	if run.Stop != nil {
@@ -111,17 +113,25 @@ func describeNeeds(s *policy.Spec) string {
 		words string
 	}{
 		{s.Node != "", "node " + s.Node}, {s.Offline, "offline"}, {len(s.Labels) > 0, policy.LabelText(s.Labels)}, {s.Arch != "", s.Arch},
-		{s.CPUs > 0, fmt.Sprint(s.CPUs, " CPUs")}, {s.Memory > 0, s.Memory.String()}, {s.PIDs > 0, counted(s.PIDs, "PID")}, {s.Timeout > 0, "timeout " + s.Timeout.String()},
+		{s.Executor != "", "executor " + s.Executor}, {s.Image != "", s.Image}, {len(s.Setup) > 0, counted(len(s.Setup), "setup command")},
+		{s.KernelIsolated, "a kernel of its own"}, {s.Virtualized, "a hypervisor"}, {s.GPUs > 0, counted(s.GPUs, "GPU")},
+		{s.Network != "", "network " + s.Network}, {len(s.Mounts) > 0, counted(len(s.Mounts), "mount")},
 	} {
 		if need.asked {
 			needs = append(needs, need.words)
 		}
 	}
-	return strings.Join(needs, ", ")
+	return strings.Join(append(needs, s.Words()...), ", ")
 }
 
 func describeAttempt(t *table, run *api.Run, a *api.Attempt) {
 	t.field(fmt.Sprintf("attempt %d", a.Number), "on %s from %s, claim %s", a.Executor, stamp(a.Started), cmp.Or(a.Claim, "none yet"))
+	if terms := a.Terms; terms != nil {
+		for _, cut := range terms.Reductions {
+			t.field("", "%s", cut)
+		}
+		t.field("", "%s", strings.Join(terms.GPUs, " "))
+	}
 	out, lasted := a.Outcome, brief(a.Ended.Sub(a.Started))
 	switch {
 	case a.Lost != "":
@@ -134,6 +144,9 @@ func describeAttempt(t *table, run *api.Run, a *api.Attempt) {
 	}
 	if out == nil {
 		return
+	}
+	if out.Image != "" {
+		t.field("", "ran %s", out.Image)
 	}
 	again := run.ID
 	if a.Lost != "" {

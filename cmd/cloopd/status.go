@@ -3,6 +3,8 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -96,11 +98,12 @@ func describeNode(n *api.Node) (t table) {
 	t.field("holds", "the data of %s", counted(*n.Held, "run"))
 	for _, e := range n.Executors {
 		t.field("executor", "%s/%s: %s", n.Name, e.Name, cmp.Or(e.Unavailable, "available"))
-		for _, limit := range []string{policy.LimitCPUs, policy.LimitMemory, policy.LimitPIDs} {
-			if why := e.Unenforced[limit]; why != "" {
-				t.field("", "no --%s: %s", limit, why)
-			}
+		for _, lack := range slices.Sorted(maps.Keys(e.Unenforced)) {
+			t.field("", "lacks %s: %s", lack, e.Unenforced[lack])
 		}
+	}
+	for _, gpu := range n.GPUs {
+		t.field("gpu", "%s, %s, %s", gpu.Model, gpu.Memory, gpu.ID)
 	}
 	return t
 }

@@ -44,6 +44,11 @@ func workFlags(config *datadir.Config) *pflag.FlagSet {
 	f.StringArrayVar((*[]string)(&config.Expose), "expose", nil, "show this `path` in every sandbox, read-only")
 	f.BoolVar(&config.AllowHostProcess, "allow-host-process", false, "take runs with --driver process, which has no isolation")
 	f.BoolVar(&config.AllowPrivateGit, "allow-private-git", false, "let --workspace git fetch from loopback and private addresses")
+	f.StringArrayVar((*[]string)(&config.AllowDevice), "allow-device", nil, "let admins grant the devices that match this `pattern`")
+	f.StringArrayVar((*[]string)(&config.AllowInterface), "allow-interface", nil, "let admins grant the network interfaces that match this `pattern`")
+	f.StringArrayVar((*[]string)(&config.AllowFolder), "allow-folder", nil, "let admins grant this `folder`, and those in it")
+	f.StringVar(&config.Engine, "engine", "", "run containers with `docker`, podman or none (default: whichever works)")
+	f.StringArrayVar((*[]string)(&config.EngineArg), "engine-arg", nil, "add this `argument` to the engine's run command, unless it weakens the box")
 	return f
 }
 
@@ -60,9 +65,11 @@ func (c *cli) upCommand() *cobra.Command {
 		if opts.Join, err = readToken(cmd, join, found); err != nil {
 			return err
 		}
-		for i, path := range config.Expose {
-			if config.Expose[i], err = filepath.Abs(path); err != nil {
-				return err
+		for _, paths := range []datadir.List{config.Expose, config.AllowFolder} {
+			for i, path := range paths {
+				if paths[i], err = filepath.Abs(path); err != nil {
+					return err
+				}
 			}
 		}
 		for _, key := range datadir.ConfigKeys() {

@@ -5,10 +5,13 @@ import (
 	"context"
 	"errors"
 	"io"
+	"io/fs"
 	"math"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"golang.org/x/sync/errgroup"
 
@@ -28,9 +31,24 @@ func (o origin) close() {
 	}
 }
 
-// prepare fills in the request's workspace and, unless the run is only explained, gives the node its snapshot.
+// prepare is locate and, unless the run is only explained, gives the node its snapshot.
 func (c *cli) prepare(ctx context.Context, r *runFlags) (from origin, err error) {
-	w := &r.req.Workspace
+	if err := c.locate(ctx, r); err != nil {
+		return from, err
+	}
+	if from = *r.from; r.req.Workspace.Kind == policy.WorkspaceCheckout {
+		from.snapshot, err = c.send(ctx, from.repo, r)
+	}
+	return from, err
+}
+
+// locate fills in the request's workspace, and what that asks of its box. It needs no node, and does its work once.
+func (c *cli) locate(ctx context.Context, r *runFlags) (err error) {
+	if r.from != nil {
+		return nil
+	}
+	r.from = new(origin)
+	w, from := &r.req.Workspace, r.from
 	if w.Repo != "" {
 		w.Kind = cmp.Or(w.Kind, policy.WorkspaceGit)
 	}
@@ -43,14 +61,14 @@ func (c *cli) prepare(ctx context.Context, r *runFlags) (from origin, err error)
 		w.Kind = policy.WorkspaceNone
 		c.note("this is not a git checkout, so the run starts in an empty folder")
 	case w.Kind == policy.WorkspaceCheckout && outside:
-		return from, policy.Refuse(policy.Invalid, "this folder is %v", err).Hint("git init, or --workspace bind to use it in place")
+		return policy.Refuse(policy.Invalid, "this folder is %v", err).Hint("git init, or --workspace bind to use it in place")
 	case w.Kind == "" || w.Kind == policy.WorkspaceCheckout:
 		if w.Kind = policy.WorkspaceCheckout; err != nil {
-			return from, policy.Refuse(policy.Invalid, "%v", err).Hint("--workspace none runs without this checkout")
+			return policy.Refuse(policy.Invalid, "%v", err).Hint("--workspace none runs without this checkout")
 		}
 	}
 	if w.Kind != policy.WorkspaceCheckout && len(r.snapshot.Include) > 0 {
-		return from, policy.Refuse(policy.Invalid, "--include adds to the snapshot of a checkout, and the workspace is %s", w.Kind)
+		return policy.Refuse(policy.Invalid, "--include adds to the snapshot of a checkout, and the workspace is %s", w.Kind)
 	}
 	if from.repo != nil {
 		r.req.Repository = from.repo.Key()
@@ -58,17 +76,42 @@ func (c *cli) prepare(ctx context.Context, r *runFlags) (from origin, err error)
 	switch w.Kind {
 	case policy.WorkspaceCheckout:
 		w.Subdir = from.repo.Subdir()
-		from.snapshot, err = c.send(ctx, from.repo, r)
-		return from, err
+		return r.readSandboxFile(from.repo.Top())
 	case policy.WorkspaceGit:
 		if r.req.Repository, w.Depth = w.Repo, r.snapshot.Depth; w.Depth < 0 {
 			w.Depth = math.MaxInt32
 		}
 	case policy.WorkspaceBind:
-		w.Path, err = os.Getwd()
-		return from, err
+		if w.Path, err = os.Getwd(); err != nil {
+			return err
+		}
 	}
-	return from, nil
+	return r.readSandboxFile(w.Path)
+}
+
+// readSandboxFile reads the file that the flag names, or else that of the workspace at top, if there is either.
+func (r *runFlags) readSandboxFile(top string) error {
+	if r.sandboxFile == "none" || r.sandboxFile+top == "" {
+		r.req.SandboxFile = r.sandboxFile
+		return nil
+	}
+	own := filepath.Join(top, policy.SandboxFilePath)
+	file, err := checkout.ReadSandboxFile(cmp.Or(r.sandboxFile, own))
+	if err == nil {
+		file.Fill(&r.req.Spec)
+	}
+	if r.sandboxFile != "" || !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
+		return err
+	}
+	if misnamed := strings.TrimSuffix(own, "aml") + "ml"; exists(misnamed) {
+		return policy.Refuse(policy.Invalid, "%s would not be read", misnamed).Hint("rename it to %s", filepath.Base(own))
+	}
+	return nil
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
 }
 
 func (c *cli) send(ctx context.Context, repo *checkout.Repo, r *runFlags) (snapshot *checkout.Snapshot, err error) {

@@ -74,6 +74,6 @@ func BenchmarkSandboxOutput(b *testing.B) {
 
 func BenchmarkSandboxNew(b *testing.B) {
 	for config := (sandbox.Config{Dir: b.TempDir()}); b.Loop(); {
-		must(b, sandbox.New(config).Close())
+		sandbox.New(config)
 	}
 }

@@ -45,7 +45,6 @@ func processBed(t testing.TB) bed {
 }
 
 func newBed(t testing.TB, d drivers.Driver) bed {
-	t.Cleanup(func() { must(t, d.Close()) })
 	if reason := d.Capabilities().Unavailable; reason != "" {
 		need.Missing(t, "a working "+d.Name()+" driver: "+reason)
 	}

@@ -45,7 +45,6 @@ func New() drivers.Driver {
 
 func (*driver) Name() string         { return policy.DriverProcess }
 func (*driver) Owner() *drivers.User { return nil }
-func (*driver) Close() error         { return nil }
 
 func (d *driver) Capabilities() policy.Capabilities {
 	return policy.Capabilities{Unenforced: d.cgroups.Unenforced}

@@ -48,7 +48,6 @@ func (d *driver) setUp(config Config) (err error) {
 
 func (*driver) Name() string             { return policy.DriverSandbox }
 func (*driver) Destroy(dir string) error { return cgroup.Destroy(dir) }
-func (*driver) Close() error             { return nil }
 
 func (d *driver) Capabilities() policy.Capabilities {
 	return policy.Capabilities{Isolated: true, Unavailable: d.unavailable, Unenforced: d.cgroups.Unenforced}

@@ -24,7 +24,6 @@ func (unavailable) Name() string                     { return policy.DriverSandb
 func (unavailable) Owner() *drivers.User             { return nil }
 func (unavailable) Prepare(drivers.Job) (any, error) { return nil, errors.New(needsLinux) }
 func (unavailable) Destroy(string) error             { return nil }
-func (unavailable) Close() error                     { return nil }
 
 func (unavailable) Capabilities() policy.Capabilities {
 	return policy.Capabilities{Isolated: true, Unavailable: needsLinux}

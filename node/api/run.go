@@ -2,6 +2,7 @@
 package api
 
 import (
+	"slices"
 	"time"
 
 	"github.com/cloopd/cloopd/policy"
@@ -57,8 +58,10 @@ type Run struct {
 	Project string `json:"project,omitempty"`
 	policy.Spec
 	EnvNames []string `json:"env_names,omitempty"`
-	Group    string   `json:"group,omitempty"`
-	Item     string   `json:"item,omitempty"`
+	// Grants names those of its project that the run holds.
+	Grants []string `json:"grants,omitempty"`
+	Group  string   `json:"group,omitempty"`
+	Item   string   `json:"item,omitempty"`
 	// Runs is set on a group. Its runs are named ID-1 to ID-Runs, and States counts them.
 	Runs   int                     `json:"runs,omitempty"`
 	States map[policy.RunState]int `json:"states,omitempty"`
@@ -78,12 +81,14 @@ type Run struct {
 
 // Attempt is one try of a run.
 type Attempt struct {
-	Number   int       `json:"number"`
-	Node     string    `json:"node"`
-	Executor string    `json:"executor"`
-	Claim    string    `json:"claim"`
-	Started  time.Time `json:"started"`
-	Ended    time.Time `json:"ended,omitzero"`
+	Number   int    `json:"number"`
+	Node     string `json:"node"`
+	Executor string `json:"executor"`
+	Claim    string `json:"claim"`
+	// Terms is set where a ceiling lowered a limit, or the attempt has GPUs.
+	Terms   *policy.Terms `json:"terms,omitempty"`
+	Started time.Time     `json:"started"`
+	Ended   time.Time     `json:"ended,omitzero"`
 	// Lost says why the attempt's claim ended without a result. Its Outcome, if any, is not the run's.
 	Lost    string          `json:"lost,omitempty"`
 	Outcome *policy.Outcome `json:"outcome,omitempty"`
@@ -123,9 +128,14 @@ func RunOf(r *policy.Run, roster *policy.Roster) *Run {
 		Caller: r.Caller.String(), Project: r.Project.Name, Spec: r.Spec, EnvNames: r.EnvNames, Group: r.Group, Item: r.Item,
 		Submitted: r.Submitted, Ended: r.Ended, Stop: r.Stop, InputCopies: names(r.InputHolders), Version: r.AuditSeq,
 	}
+	for _, g := range r.Project.Grants {
+		if !slices.Contains(view.Grants, g.Name) {
+			view.Grants = append(view.Grants, g.Name)
+		}
+	}
 	for _, a := range r.Attempts {
 		view.Node, view.Executor = a.NodeName, a.NodeName+"/"+a.Executor
-		view.Attempts = append(view.Attempts, Attempt{a.Number, a.NodeName, view.Executor, a.Claim.String(),
+		view.Attempts = append(view.Attempts, Attempt{a.Number, a.NodeName, view.Executor, a.Claim.String(), a.Terms,
 			a.Started, a.Ended, a.Lost, a.Outcome, names(a.Holders), a.Checkpoint != nil})
 	}
 	return view

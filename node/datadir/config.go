@@ -23,6 +23,9 @@ import (
 // DefaultListen is where a node listens unless it is told otherwise.
 const DefaultListen = ":7433"
 
+// NoEngine is the engine of a node that runs no containers.
+const NoEngine = "none"
+
 const maxConfigBytes = 64 << 10
 
 // Config is a node's own choices. Each key is also a flag of up.
@@ -36,6 +39,13 @@ type Config struct {
 	Expose           List `yaml:"expose"`
 	AllowHostProcess bool `yaml:"allow-host-process"`
 	AllowPrivateGit  bool `yaml:"allow-private-git"`
+	// AllowDevice, AllowInterface and AllowFolder bound what the mesh may grant here.
+	AllowDevice    List `yaml:"allow-device"`
+	AllowInterface List `yaml:"allow-interface"`
+	AllowFolder    List `yaml:"allow-folder"`
+	// Engine is docker, podman, none, or empty for whichever works. EngineArg is added to its run command.
+	Engine    string `yaml:"engine"`
+	EngineArg List   `yaml:"engine-arg"`
 	// Roaming is nil to let a battery decide.
 	Roaming *bool `yaml:"roaming"`
 	Metered bool  `yaml:"metered"`
@@ -225,10 +235,20 @@ func (c *Config) check() error {
 			return policy.Refuse(policy.Invalid, "advertise must be HOST:PORT, such as lab-1.example.org:7433, not %q", address)
 		}
 	}
-	for _, path := range c.Expose {
-		if _, err := os.Stat(path); err != nil || !filepath.IsAbs(path) {
-			return policy.Refuse(policy.Invalid, "expose must be the absolute path of something that exists, not %q", path)
+	for key, paths := range map[string]List{"expose": c.Expose, "allow-folder": c.AllowFolder} {
+		for _, path := range paths {
+			if _, err := os.Stat(path); err != nil || !filepath.IsAbs(path) {
+				return policy.Refuse(policy.Invalid, "%s must be the absolute path of something that exists, not %q", key, path)
+			}
 		}
+	}
+	for _, pattern := range slices.Concat(c.AllowDevice, c.AllowInterface) {
+		if _, err := filepath.Match(pattern, ""); err != nil || policy.Note(pattern) != pattern {
+			return policy.Refuse(policy.Invalid, "%.80q is not a name or a pattern such as /dev/ttyUSB*", pattern)
+		}
+	}
+	if !slices.Contains(append(policy.Engines(), "", NoEngine), c.Engine) {
+		return policy.Refuse(policy.Invalid, "engine must be docker, podman or none, not %.40q", c.Engine)
 	}
 	return policy.CheckLabels(c.Label)
 }

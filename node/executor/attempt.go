@@ -187,13 +187,13 @@ func (a *attempt) relayStops(ctx context.Context) {
 }
 
 func (a *attempt) outcomeOf(exit drivers.Exit) *policy.Outcome {
-	out := &policy.Outcome{State: policy.Exited, ExitCode: exit.Code, Reason: exit.Message, LogDropped: exit.Dropped}
+	out := &policy.Outcome{State: policy.Exited, ExitCode: exit.Code, Reason: exit.Message, LogDropped: exit.Dropped, Image: exit.Image}
 	switch stop := a.current().Stop; {
 	case exit.Failure != "":
 		out.State, out.Reason = policy.Failed, exit.Failure
 	case exit.Fenced:
 		out.State, out.Reason = policy.Lost, a.mesh.Name+" could not renew its fence, and killed it"
-	case exit.TimedOut || exit.OutOfMemory && exit.Code != 0:
+	case exit.TimedOut || exit.OutOfDisk || exit.OutOfMemory && exit.Code != 0:
 		out.State = policy.Killed
 	case exit.Signal != 0 && a.superseded.Err() != nil:
 		out.State, out.Reason = policy.Killed, "killed, since its claim had ended"

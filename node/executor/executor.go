@@ -25,8 +25,9 @@ type Executor struct {
 	mesh  *mesh.Mesh
 	store *store.Store
 	dir   string
-	// drivers has every driver, so that any leftover can be destroyed. The node's facts say which take runs.
+	// drivers has one of each kind, so that any leftover can be destroyed. Offers has those that take runs.
 	drivers map[string]drivers.Driver
+	offers  *Offers
 	// finishOffline takes the outcome of an offline run, in place of the leader.
 	finishOffline func(run string, out *policy.Outcome) error
 
@@ -43,12 +44,12 @@ type Executor struct {
 }
 
 // New adopts the attempts that an earlier daemon left in dir, and takes the leader's orders from then on.
-func New(m *mesh.Mesh, s *store.Store, dir string, all []drivers.Driver, finishOffline func(string, *policy.Outcome) error) *Executor {
-	e := &Executor{mesh: m, store: s, dir: dir, finishOffline: finishOffline,
+func New(m *mesh.Mesh, s *store.Store, dir string, offers *Offers, finishOffline func(string, *policy.Outcome) error) *Executor {
+	e := &Executor{mesh: m, store: s, dir: dir, offers: offers, finishOffline: finishOffline,
 		drivers: map[string]drivers.Driver{}, attempts: map[mesh.AttemptID]*attempt{}, began: make(chan struct{})}
 	e.ctx, e.detach = context.WithCancel(context.Background())
-	for _, d := range all {
-		e.drivers[d.Name()] = d
+	for _, name := range policy.Drivers() {
+		e.drivers[name], _ = offers.Driver(policy.ExecutorDef{Name: name, Driver: name})
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -159,16 +160,4 @@ func (e *Executor) warn(err error) {
 	if err != nil {
 		e.mesh.Log.Warn("cannot clean up after an attempt", "error", err)
 	}
-}
-
-// permits applies this node's own config, whatever the mesh asks of it.
-func (e *Executor) permits(r *policy.Run) error {
-	offered := func(x policy.Executor) bool { return x.Driver == r.Spec.Driver && x.Unavailable == "" }
-	switch {
-	case !slices.ContainsFunc(e.mesh.Facts().Executors, offered):
-		return policy.Refuse(policy.Forbidden, "%s does not offer the %s driver", e.mesh.Name, r.Spec.Driver)
-	case r.Spec.Workspace.Kind == policy.WorkspaceBind && r.Caller.Node != e.mesh.Self:
-		return policy.Refuse(policy.Forbidden, "%s binds folders only for its own users", e.mesh.Name)
-	}
-	return nil
 }

@@ -19,10 +19,12 @@ func (e *Executor) StartOffline(r *policy.Run, env map[string]string, commit fun
 	fleet := policy.Fleet{Hosts: []policy.Host{{Node: &self, Contact: policy.Contact{Linked: true}}}}
 	for _, a := range e.attempts {
 		if !a.done && !a.concluded.Load() {
-			fleet.Hosts[0].Reserve(new(policy.NeedOf(a.record.Run)))
+			fleet.Hosts[0].Carry(a.record.Run)
 		}
 	}
-	if verdict := fleet.Explain(new(policy.NeedOf(&policy.Run{Order: r.Order}))); len(verdict.Ranked) == 0 {
+	need := policy.NeedOf(&policy.Run{Order: r.Order})
+	need.Executor = r.Latest().Executor
+	if verdict := fleet.Explain(&need); len(verdict.Ranked) == 0 {
 		refusal := policy.Refuse(policy.Unplaceable, "%s cannot start this run now, and an offline run does not queue", e.mesh.Name)
 		refusal.Rejections = verdict.Rejected
 		return refusal

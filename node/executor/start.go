@@ -30,7 +30,7 @@ func (a *attempt) start(env map[string]string) *policy.Outcome {
 	defer cancel()
 	defer context.AfterFunc(a.stopped, cancel)()
 	job := a.job(env)
-	err := a.permits(r)
+	driver, err := a.equip(ctx, &job)
 	if err == nil {
 		err = a.prepare(ctx, &job)
 	}
@@ -47,7 +47,7 @@ func (a *attempt) start(env map[string]string) *policy.Outcome {
 		err = os.Mkdir(job.Dir, 0o700)
 	}
 	if err == nil {
-		a.box, err = shim.Start(context.WithoutCancel(ctx), a.driver, job)
+		a.box, err = shim.Start(context.WithoutCancel(ctx), driver, job)
 	}
 	switch stop := a.current().Stop; {
 	case err == nil:
@@ -64,7 +64,7 @@ func (a *attempt) job(env map[string]string) drivers.Job {
 	r := a.record.Run
 	job := drivers.Job{
 		Dir: a.boxDir(a.key), Log: a.store.Path(a.id, policy.FileLog), LogCap: int64(a.mesh.Roster().Settings.LogCap),
-		Argv: a.spec.Argv, Subdir: a.spec.Workspace.Subdir, Limits: a.spec.Limits, Stdin: a.spec.Stdin,
+		Argv: a.spec.Argv, Subdir: a.spec.Workspace.Subdir, Stdin: a.spec.Stdin,
 	}
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		job.Env = append(job.Env, name+"="+env[name])
@@ -85,7 +85,7 @@ func (a *attempt) job(env map[string]string) drivers.Job {
 // needsTree is false for an attempt that can make do with the driver's own scratch folder.
 func (a *attempt) needsTree() bool {
 	w := a.spec.Workspace
-	return w.Kind != policy.WorkspaceNone || w.Subdir != "" || len(a.spec.Outputs) > 0 ||
+	return w.Kind != policy.WorkspaceNone || w.Subdir != "" || len(a.spec.Outputs)+len(a.spec.Mounts) > 0 ||
 		a.spec.OnLost == policy.OnLostResume || a.record.Run.Project.Name != ""
 }
 
@@ -95,7 +95,7 @@ func (a *attempt) prepare(ctx context.Context, job *drivers.Job) (err error) {
 		return nil
 	}
 	r := a.record.Run
-	req := workspace.Request{Project: r.Project.ID, Attempt: a.key, Workspace: a.spec.Workspace, Unboxed: !a.driver.Capabilities().Isolated}
+	req := workspace.Request{Project: r.Project.ID, Attempt: a.key, Workspace: a.spec.Workspace, Unboxed: a.spec.Driver == policy.DriverProcess}
 	if job.User != nil {
 		req.Caller = &workspace.Owner{UID: job.User.UID, GID: job.User.GID}
 	}
@@ -115,7 +115,7 @@ func (a *attempt) prepare(ctx context.Context, job *drivers.Job) (err error) {
 		return fmt.Errorf("prepare the workspace: %w", err)
 	}
 	job.Workspace, job.ReadOnly, job.Cache = a.tree.Dir, a.tree.ReadOnly, a.tree.Cache
-	return nil
+	return a.checkSandboxFile(job.Workspace)
 }
 
 // persist repeats a fetch whose holders are away, for fetchPatience.

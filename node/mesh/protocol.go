@@ -43,7 +43,11 @@ const (
 	Renew   Method[consensus.AttemptRef, struct{}]    = "renew"
 	Saved   Method[consensus.Checkpoint, struct{}]    = "saved"
 	// Register enters the offline run of a signed Ticket, and returns it as the state has it.
-	Register Method[*policy.Signed, *policy.Run] = "register"
+	Register     Method[*policy.Signed, *policy.Run]      = "register"
+	Projects     Method[ProjectRequest, []policy.Project] = "projects"
+	EditProject  Method[EditProjectRequest, struct{}]     = "edit-project"
+	Executors    Method[struct{}, []api.Executor]         = "executors"
+	EditExecutor Method[EditExecutorRequest, struct{}]    = "edit-executor"
 	// Denounce records that the calling node refused a peer.
 	Denounce Method[consensus.Refusal, struct{}] = "denounce"
 )
@@ -141,6 +145,26 @@ type RetryRequest struct {
 type ProjectRequest struct {
 	Caller policy.Caller `json:"caller"`
 	Name   string        `json:"name"`
+}
+
+// EditProjectRequest makes a grant, or revokes one, or else changes the project's rules.
+type EditProjectRequest struct {
+	Caller policy.Caller `json:"caller"`
+	Name   string        `json:"name"`
+	api.ProjectRequest
+	Grant *policy.Grant `json:"grant,omitempty"`
+	// Revoke names a grant, and Node, if set, the one node to end it on.
+	Revoke string `json:"revoke,omitempty"`
+	Node   string `json:"node,omitempty"`
+}
+
+// EditExecutorRequest is an admin's order for an executor.
+type EditExecutorRequest struct {
+	Caller policy.Caller  `json:"caller"`
+	Node   string         `json:"node"`
+	Name   string         `json:"name"`
+	Op     api.ExecutorOp `json:"op"`
+	api.ExecutorRequest
 }
 
 // StatusRequest asks for the state of the mesh, and for the Held count of one node if it is named.

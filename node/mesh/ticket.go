@@ -48,23 +48,22 @@ func OpenTicket(signed *policy.Signed, roster *policy.Roster) (*policy.Run, erro
 	}
 	caller := t.Caller.Vouched(cmp.Or(origin, &policy.Node{ID: id, Name: roster.Name(id), Role: policy.Worker}))
 	spec, err := t.Spec.Complete()
-	names := map[string]string{}
-	for _, name := range t.EnvNames {
-		names[name] = ""
-	}
-	if err := cmp.Or(err, policy.CheckEnv(names)); err != nil {
+	if err := cmp.Or(err, policy.CheckEnvNames(t.EnvNames)); err != nil {
 		return nil, err
 	}
-	if n := roster.Node(t.Node); !spec.Offline || n != nil && n.Name != spec.Node || len(signed.Body) > api.MaxRequestBytes {
+	executor := cmp.Or(spec.Executor, spec.Driver)
+	if n := roster.Node(t.Node); !spec.Offline || n != nil && n.Name != spec.Node || len(signed.Body) > api.MaxRequestBytes || policy.CheckName("executor", executor) != nil {
 		return nil, policy.Refuse(policy.Invalid, "the offline run is malformed")
 	}
 	order := &policy.Order{
-		Key: OrderKey(caller, t.Key), Caller: caller, Project: policy.PrivateProject(caller, t.Repository), Spec: spec,
+		Key: OrderKey(caller, t.Key), Caller: caller, Project: policy.PrivateProject(caller, t.Repository), Spec: spec, Ceiling: roster.Settings.Ceiling,
 		Platform: policy.Platform{OS: policy.Note(t.Platform.OS), Arch: policy.Note(t.Platform.Arch)}, EnvNames: t.EnvNames, Submitted: t.Submitted,
 	}
+	def := cmp.Or(cmp.Or(roster.Node(t.Node), &policy.Node{}).Def(executor), &policy.ExecutorDef{})
+	terms := order.TermsOn(spec.Node+"/"+executor, def.Ceiling, nil)
 	r := &policy.Run{
 		ID: policy.DeriveID(offlineIDLen, order.Key, "offline"), Order: order, State: policy.Running, AuditSeq: 1,
-		Attempts: []policy.Attempt{{Number: 1, Node: t.Node, NodeName: spec.Node, Executor: spec.Driver, Started: t.Submitted}},
+		Attempts: []policy.Attempt{{Number: 1, Node: t.Node, NodeName: spec.Node, Executor: executor, Terms: terms, Started: t.Submitted}},
 	}
 	if spec.Workspace.Source != nil {
 		r.InputHolders = []policy.NodeID{id}

@@ -35,12 +35,16 @@ func (l *Ledger) Submit(ctx context.Context, req mesh.SubmitRequest) (*policy.Ru
 		return nil, policy.Refuse(policy.Invalid, "an offline run takes neither --project nor --each, which need the leader")
 	}
 	roster := l.mesh.Roster()
-	node, err := roster.Named(req.Node)
+	order, err := policy.NewOrder(req.Caller, policy.Project{}, req.Spec, roster)
+	if err != nil {
+		return nil, err
+	}
+	node, err := roster.Named(order.Spec.Node)
 	if err != nil {
 		return nil, err
 	}
 	ticket, err := policy.Sign(l.id.Key, policy.KindTicket, mesh.Ticket{
-		Caller: req.Caller, Key: req.Key, Spec: req.Spec, Repository: req.Repository, EnvNames: slices.Sorted(maps.Keys(req.Env)),
+		Caller: req.Caller, Key: req.Key, Spec: order.Spec, Repository: req.Repository, EnvNames: slices.Sorted(maps.Keys(req.Env)),
 		Platform: l.mesh.Facts().Platform, Node: node.ID, Submitted: time.Now().UTC(),
 	})
 	if err != nil {
@@ -99,6 +103,9 @@ func (l *Ledger) start(req offerRequest, from *policy.Node) (*policy.Run, error)
 	}
 	if r.Caller.Node != from.ID || !l.executes(r) {
 		return nil, policy.Refuse(policy.Forbidden, "offline run %s is not from %s for %s", r.ID, from.Name, l.mesh.Name)
+	}
+	if _, err := policy.NewOrder(r.Caller, r.Project, r.Spec, l.mesh.Roster()); err != nil {
+		return nil, err
 	}
 	l.admitting.Lock()
 	defer l.admitting.Unlock()

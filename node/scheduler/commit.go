@@ -76,10 +76,10 @@ func (t *term) gather(first proposal) []proposal {
 func large(cmd consensus.Command) bool {
 	const small = 16 << 10
 	if cmd.Submit == nil {
-		return cmd.Stop != nil && len(cmd.Stop.Runs) > 1 || cmd.Expire != nil || cmd.Register != nil
+		return cmd.Stop != nil && len(cmd.Stop.Runs) > 1 || cmd.Expire != nil || cmd.Register != nil || cmd.Project != nil
 	}
-	size := len(cmd.Submit.Order.SealedEnv)
-	for _, text := range slices.Concat(cmd.Submit.Order.Spec.Argv, cmd.Submit.Items) {
+	size := len(cmd.Submit.Order.SealedEnv) + len(cmd.Submit.Order.Project.Grants)*small
+	for _, text := range slices.Concat(cmd.Submit.Order.Spec.Argv, cmd.Submit.Order.Spec.Setup, cmd.Submit.Items) {
 		size += len(text) + 1
 	}
 	return size > small
@@ -127,14 +127,15 @@ func (t *term) commit(batch []proposal) ([]consensus.Result, error) {
 // about to be applied, and the runs that it made assumptions about. The caller holds mu.
 func (t *term) decide(commands []consensus.Command) (decided []consensus.Command, unsettled []string) {
 	decided = t.giveUp()
-	ending := map[string]bool{}
+	ending, fresh := map[string]bool{}, map[string]*policy.Run{}
 	for i, cmd := range commands {
 		switch {
 		case cmd.Finish != nil && cmd.Finish.Current(t.state.LiveRun(cmd.Finish.Run)) != nil:
 			ending[cmd.Finish.Run] = true
 		case cmd.Submit != nil && len(cmd.Submit.Items) == 0 && t.state.LiveRun(cmd.Submit.ID) == nil:
 			at, _ := t.state.Position()
-			t.queue.Push(&policy.Run{ID: cmd.Submit.ID, Seq: at.Submitted + 1 + uint64(i), Order: &cmd.Submit.Order})
+			fresh[cmd.Submit.ID] = &policy.Run{ID: cmd.Submit.ID, Seq: at.Submitted + 1 + uint64(i), Order: &cmd.Submit.Order}
+			t.queue.Push(fresh[cmd.Submit.ID])
 			unsettled = append(unsettled, cmd.Submit.ID)
 		}
 	}
@@ -143,8 +144,12 @@ func (t *term) decide(commands []consensus.Command) (decided []consensus.Command
 	}
 	fleet, running := t.fleet(ending)
 	for _, p := range t.queue.Plan(fleet, running, maxClaims) {
-		r := cmp.Or(t.state.LiveRun(p.Run), &policy.Run{})
-		claim := &consensus.Claim{Run: p.Run, Attempt: len(r.Attempts) + 1, Node: p.Host.ID, Executor: p.Executor.Name, Lost: t.moving[p.Run]}
+		r := cmp.Or(t.state.LiveRun(p.Run), fresh[p.Run])
+		if r == nil {
+			continue
+		}
+		claim := &consensus.Claim{Run: p.Run, Attempt: len(r.Attempts) + 1, Node: p.Host.ID, Executor: p.Executor.Name, Lost: t.moving[p.Run],
+			Terms: r.TermsOn(p.String(), p.Executor.Ceiling, p.GPUs)}
 		decided = append(decided, consensus.Command{Actor: consensus.MeshActor, Claim: claim})
 		unsettled = append(unsettled, p.Run)
 	}

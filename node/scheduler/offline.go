@@ -21,7 +21,8 @@ func (t *term) register(ctx context.Context, from *policy.Node, ticket *policy.S
 	if known, err := t.state.Run(r.ID); err != nil || known != nil && known.Key == r.Key {
 		return known, err
 	}
-	cmd := &consensus.Register{Submit: consensus.Submit{ID: r.ID, Order: *r.Order, InputHolders: r.InputHolders}, Node: r.Latest().Node}
+	cmd := &consensus.Register{Submit: consensus.Submit{ID: r.ID, Order: *r.Order, InputHolders: r.InputHolders},
+		Node: r.Latest().Node, Executor: r.Latest().Executor, Terms: r.Latest().Terms}
 	err = t.propose(ctx, consensus.Command{Actor: r.Caller.String(), Register: cmd})
 	if err == nil && roster.Node(r.Caller.Node) == nil {
 		err = t.propose(ctx, consensus.Command{Actor: consensus.MeshActor, Stop: &consensus.Stop{Runs: []string{r.ID}, Signal: policy.Kill}})

@@ -18,36 +18,20 @@ const runIDLen = 6
 // order vets a request and returns it as the state will keep it.
 func (t *term) order(from *policy.Node, req *mesh.SubmitRequest) (order policy.Order, err error) {
 	caller := req.Caller.Vouched(from)
-	order = policy.Order{Caller: caller, Platform: from.Facts.Platform, Project: policy.PrivateProject(caller, req.Repository)}
-	if order.Spec, err = req.Complete(); err != nil {
-		return order, err
-	}
-	if err := cmp.Or(policy.CheckEnv(req.Env), policy.CheckItems(req.Each)); err != nil {
-		return order, err
-	}
+	project := policy.PrivateProject(caller, req.Repository)
 	if req.Project != "" {
-		if order.Project, err = t.namedProject(caller, req.Project); err != nil {
-			return order, err
-		}
+		project, err = t.namedProject(caller, req.Project)
 	}
+	if err = cmp.Or(err, policy.CheckEnv(req.Env), policy.CheckItems(req.Each)); err == nil {
+		order, err = policy.NewOrder(caller, project, req.Spec, t.state.Roster())
+	}
+	if err != nil {
+		return order, err
+	}
+	order.Platform = from.Facts.Platform
 	order.EnvNames = slices.Sorted(maps.Keys(req.Env))
 	order.SealedEnv, err = t.mesh.Keys().Seal(req.Env, caller.Key())
 	return order, err
-}
-
-func (t *term) namedProject(caller policy.Caller, name string) (policy.Project, error) {
-	if err := policy.CheckName("project", name); err != nil {
-		return policy.Project{}, err
-	}
-	known, err := t.state.Project(name)
-	if known == nil {
-		return policy.NamedProject(caller, name), err
-	}
-	return *known, caller.MayUse(*known)
-}
-
-func (t *term) project(_ context.Context, from *policy.Node, req mesh.ProjectRequest) (policy.Project, error) {
-	return t.namedProject(req.Caller.Vouched(from), req.Name)
 }
 
 func (t *term) explain(_ context.Context, from *policy.Node, req mesh.SubmitRequest) (policy.Explanation, error) {
@@ -137,6 +121,9 @@ func (t *term) retry(ctx context.Context, from *policy.Node, req mesh.RetryReque
 	cmd := &consensus.Submit{Order: *runs[0].Order, InputHolders: runs[0].InputHolders}
 	owner := t.state.Roster().Node(cmd.Order.Caller.Node)
 	cmd.Order.Caller.Admin = owner != nil && cmd.Order.Caller.Vouched(owner).Admin
+	if err := t.renewOrder(&cmd.Order); err != nil {
+		return nil, err
+	}
 	for _, r := range runs {
 		switch {
 		case r.State == policy.Quarantined:
@@ -153,6 +140,17 @@ func (t *term) retry(ctx context.Context, from *policy.Node, req mesh.RetryReque
 		return nil, policy.Refuse(policy.Conflict, "every run of group %s succeeded", req.ID).Hint("name one of them to run it again")
 	}
 	return t.enter(ctx, cmd, req.Key)
+}
+
+// renewOrder puts an earlier run's order under today's ceilings, rules and grants.
+func (t *term) renewOrder(o *policy.Order) error {
+	project, err := t.state.Project(o.Project.Name)
+	if err != nil {
+		return err
+	}
+	fresh, err := policy.NewOrder(o.Caller, *cmp.Or(project, &o.Project), o.Spec, t.state.Roster())
+	o.Project, o.Spec, o.Ceiling = fresh.Project, fresh.Spec, fresh.Ceiling
+	return err
 }
 
 func (t *term) stop(ctx context.Context, from *policy.Node, req mesh.StopRequest) (struct{}, error) {

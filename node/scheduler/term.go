@@ -230,8 +230,7 @@ func (t *term) fleet(ending map[string]bool) (*policy.Fleet, map[string]int) {
 		f.Hosts[i] = policy.Host{Node: n, Contact: p.contact}
 		for id, r := range p.runs {
 			if !ending[id] {
-				need := policy.NeedOf(r)
-				f.Hosts[i].Reserve(&need)
+				f.Hosts[i].Carry(r)
 				running[r.Caller.Key()]++
 			}
 		}

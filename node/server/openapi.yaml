@@ -203,6 +203,71 @@ paths:
       responses:
         "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Invite"}}}}
         default: {$ref: "#/components/responses/Failure"}
+  /v1/executors:
+    get:
+      operationId: executors
+      summary: List every executor.
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/ExecutorStatus"}}}}}
+        default: {$ref: "#/components/responses/Failure"}
+  /v1/executors/{node}/{name}/{op}:
+    post:
+      operationId: editExecutor
+      summary: Change an executor, and get it once its node has tried it. Admins only.
+      parameters:
+        - {name: node, in: path, required: true, schema: {type: string}}
+        - {name: name, in: path, required: true, schema: {type: string}}
+        - {name: op, in: path, required: true, schema: {type: string, enum: [add, set, probe, remove]}}
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/ExecutorRequest"}}}}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/ExecutorStatus"}}}}
+        default: {$ref: "#/components/responses/Failure"}
+  /v1/projects:
+    get:
+      operationId: projects
+      summary: List the named projects that the caller may use.
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Project"}}}}}
+        default: {$ref: "#/components/responses/Failure"}
+  /v1/projects/{name}:
+    get:
+      operationId: project
+      summary: Get a project.
+      parameters:
+        - {name: name, in: path, required: true, schema: {type: string}}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Project"}}}}
+        default: {$ref: "#/components/responses/Failure"}
+    post:
+      operationId: setProject
+      summary: Change a project's rules, and found it if need be. Admins only.
+      parameters:
+        - {name: name, in: path, required: true, schema: {type: string}}
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/ProjectRequest"}}}}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Project"}}}}
+        default: {$ref: "#/components/responses/Failure"}
+  /v1/projects/{name}/grants:
+    post:
+      operationId: grant
+      summary: Add a grant. Admins only.
+      parameters:
+        - {name: name, in: path, required: true, schema: {type: string}}
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Grant"}}}}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Project"}}}}
+        default: {$ref: "#/components/responses/Failure"}
+  /v1/projects/{name}/grants/{grant}:
+    delete:
+      operationId: revoke
+      summary: End a grant, and kill the runs that hold it. Admins only.
+      parameters:
+        - {name: name, in: path, required: true, schema: {type: string}}
+        - {name: grant, in: path, required: true, schema: {type: string}}
+        - {name: node, in: query, schema: {type: string}, description: "Only on this node."}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Project"}}}}
+        default: {$ref: "#/components/responses/Failure"}
   /v1/settings:
     get:
       operationId: settings
@@ -315,7 +380,21 @@ components:
         node: {type: string, description: "Pin the run to this node."}
         labels: {$ref: "#/components/schemas/Labels"}
         arch: {type: string}
-        driver: {type: string, enum: [sandbox, process], description: "sandbox by default."}
+        driver: {type: string, enum: [sandbox, container, process], description: "By default container with an image, and otherwise sandbox."}
+        executor: {type: string, description: "NODE/NAME, or NAME on any node."}
+        image: {type: string}
+        setup: {type: array, items: {type: string}, description: "Shell commands, baked once on top of the image."}
+        gpus: {type: integer}
+        network: {type: string, description: "none, public, or the name of an egress grant."}
+        virtualized: {type: boolean}
+        kernel_isolated: {type: boolean}
+        git: {type: boolean, description: "Ask for a node that has git."}
+        devices: {type: array, items: {type: string}, description: "Names of grants. Without the list, all that the project has."}
+        interfaces: {type: array, items: {type: string}, description: "As devices."}
+        granted_env: {type: array, items: {type: string}, description: "Narrows granted variables."}
+        mounts: {type: array, items: {$ref: "#/components/schemas/WorkspaceMount"}}
+        sandbox_file: {type: string, description: "The SHA-256 of the sandbox file that was read, or none. A workspace that has one is refused without it."}
+        disk: {$ref: "#/components/schemas/Size"}
         cpus: {type: number}
         memory: {$ref: "#/components/schemas/Size"}
         pids: {type: integer}
@@ -378,6 +457,7 @@ components:
         caller: {type: string}
         project: {type: string}
         env_names: {type: array, items: {type: string}}
+        grants: {type: array, items: {type: string}}
         group: {type: string}
         item: {type: string}
         runs: {type: integer, description: "The size of a group, whose runs are ID-1 and so on."}
@@ -399,6 +479,7 @@ components:
         node: {type: string}
         executor: {type: string}
         claim: {type: string}
+        terms: {$ref: "#/components/schemas/Terms"}
         started: {type: string, format: date-time}
         ended: {type: string, format: date-time}
         lost: {type: string, description: "Why its claim ended. Its outcome is then not the run's."}
@@ -415,6 +496,7 @@ components:
         log_dropped: {type: integer, description: "Bytes left out by the log cap."}
         changes: {$ref: "#/components/schemas/Changes"}
         output_files: {type: integer}
+        image: {type: string, description: "The digest that ran."}
         refused: {type: string, description: "Why changes or outputs did not come back."}
     File:
       type: object
@@ -484,6 +566,8 @@ components:
         admin_labels: {$ref: "#/components/schemas/Labels"}
         version: {type: string}
         addrs: {type: array, items: {type: string}}
+        gpus: {type: array, items: {$ref: "#/components/schemas/GPU"}}
+        lendable: {$ref: "#/components/schemas/Lendable"}
         cpus: {type: integer}
         memory: {$ref: "#/components/schemas/Size"}
         slots: {type: integer}
@@ -506,9 +590,145 @@ components:
       properties:
         name: {type: string}
         driver: {type: string}
+        engine: {type: string}
+        runtime: {type: string}
+        image: {type: string}
+        slots: {type: integer}
+        labels: {$ref: "#/components/schemas/Labels"}
+        ceiling: {$ref: "#/components/schemas/Ceiling"}
+        probes: {type: integer}
         isolated: {type: boolean}
+        pending: {type: boolean, description: "Its node has yet to try it."}
         unavailable: {type: string, description: "Why it can run nothing."}
-        unenforced: {type: object, additionalProperties: {type: string}, description: "Limits that it cannot hold, and why."}
+        unenforced: {type: object, additionalProperties: {type: string}, description: "Limits and features that it lacks, and why."}
+        isolation: {$ref: "#/components/schemas/Isolation"}
+    ExecutorStatus:
+      type: object
+      allOf: [{$ref: "#/components/schemas/Executor"}]
+      properties:
+        node: {type: string}
+        node_state: {type: string}
+        running: {type: integer}
+    ExecutorRequest:
+      type: object
+      properties:
+        driver: {type: string, description: "For add; container by default."}
+        engine: {type: string}
+        runtime: {type: string}
+        image: {type: string}
+        slots: {type: integer}
+        labels: {$ref: "#/components/schemas/Labels"}
+        unlabel: {type: array, items: {type: string}}
+        ceiling: {type: object, additionalProperties: {type: string}, description: "Keys and values as the max- settings have them."}
+    Isolation:
+      type: object
+      properties:
+        virtualized: {type: boolean, description: "A claim."}
+        kernel_isolated: {type: boolean, description: "A claim."}
+        verdict: {type: string, enum: [verified, contradicted, unverified]}
+        evidence: {type: string}
+    Limits:
+      type: object
+      properties:
+        cpus: {type: number}
+        memory: {$ref: "#/components/schemas/Size"}
+        disk: {$ref: "#/components/schemas/Size"}
+        pids: {type: integer}
+        timeout: {$ref: "#/components/schemas/Duration"}
+    Ceiling:
+      type: object
+      allOf: [{$ref: "#/components/schemas/Limits"}]
+      properties:
+        network: {type: string, enum: [none, public, granted]}
+    Terms:
+      type: object
+      properties:
+        limits: {$ref: "#/components/schemas/Limits"}
+        reductions: {type: array, items: {$ref: "#/components/schemas/Reduction"}}
+        gpus: {type: array, items: {type: string}}
+    Reduction:
+      type: object
+      properties:
+        limit: {type: string}
+        asked: {type: string}
+        given: {type: string}
+        source: {type: string}
+    GPU:
+      type: object
+      properties:
+        id: {type: string}
+        vendor: {type: string}
+        model: {type: string}
+        memory: {$ref: "#/components/schemas/Size"}
+        devices: {type: array, items: {type: string}}
+    Lendable:
+      type: object
+      properties:
+        devices: {type: array, items: {type: string}}
+        interfaces: {type: array, items: {type: string}}
+        folders: {type: array, items: {type: string}}
+    Project:
+      type: object
+      properties:
+        id: {type: string}
+        name: {type: string}
+        owner: {type: string}
+        owner_name: {type: string}
+        executor: {type: string}
+        ceiling: {$ref: "#/components/schemas/Ceiling"}
+        grants: {type: array, items: {$ref: "#/components/schemas/Grant"}}
+    ProjectRequest:
+      type: object
+      properties:
+        executor: {type: string, description: "NODE/NAME or NAME; empty lifts the binding."}
+        ceiling: {type: object, additionalProperties: {type: string}, description: "Keys and values as the max- settings have them."}
+    Grant:
+      type: object
+      properties:
+        name: {type: string}
+        node: {type: string, description: "For all but egress."}
+        node_id: {type: string, description: "Set by the mesh."}
+        egress: {$ref: "#/components/schemas/Egress"}
+        device: {$ref: "#/components/schemas/HostDevice"}
+        interface: {$ref: "#/components/schemas/HostInterface"}
+        folder: {$ref: "#/components/schemas/HostFolder"}
+    Egress:
+      type: object
+      properties:
+        public: {type: boolean}
+        ranges: {type: array, items: {type: string, examples: [10.1.0.0/16]}}
+        ports: {type: array, items: {$ref: "#/components/schemas/PortRange"}}
+    PortRange:
+      type: object
+      properties:
+        from: {type: integer}
+        to: {type: integer}
+    WorkspaceMount:
+      type: object
+      properties:
+        source: {type: string}
+        target: {type: string}
+        read_only: {type: boolean}
+    HostDevice:
+      type: object
+      properties:
+        source: {type: string}
+        target: {type: string}
+        read_only: {type: boolean}
+    HostFolder:
+      type: object
+      properties:
+        source: {type: string}
+        target: {type: string}
+        read_only: {type: boolean}
+    HostInterface:
+      type: object
+      properties:
+        source: {type: string}
+        target: {type: string}
+        address: {type: string}
+        gateway: {type: string}
+        mtu: {type: integer}
     NodeRequest:
       type: object
       properties:
@@ -583,6 +803,7 @@ components:
         node: {type: string, description: "A node ID."}
         node_name: {type: string}
         executor: {type: string}
+        terms: {$ref: "#/components/schemas/Terms"}
         boot: {type: string}
         claim: {$ref: "#/components/schemas/Claim"}
         started: {type: string, format: date-time}

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"encoding"
 	"encoding/json"
 	"maps"
 	"path"
@@ -9,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"go.yaml.in/yaml/v3"
 
@@ -28,6 +28,10 @@ var schemaValues = map[string]any{
 	"Setting": policy.Setting{}, "SettingRequest": api.SettingRequest{}, "Recovered": api.Recovered{}, "Collected": api.Collected{},
 	"AuditRow": policy.AuditRow{}, "AuditRecord": api.AuditRecord{}, "AuditHead": policy.AuditHead{}, "Signed": policy.Signed{},
 	"Receipt": policy.Receipt{}, "StoredAttempt": policy.Attempt{}, "Claim": policy.Claim{}, "Checkpoint": policy.Checkpoint{},
+	"ExecutorStatus": api.Executor{}, "ExecutorRequest": api.ExecutorRequest{}, "Isolation": policy.Isolation{}, "Limits": policy.Limits{},
+	"Ceiling": policy.Ceiling{}, "Terms": policy.Terms{}, "Reduction": policy.Reduction{}, "GPU": policy.GPU{}, "Lendable": policy.Lendable{},
+	"Project": policy.Project{}, "ProjectRequest": api.ProjectRequest{}, "Grant": policy.Grant{}, "Egress": policy.Egress{}, "PortRange": policy.PortRange{},
+	"WorkspaceMount": policy.WorkspaceMount{}, "HostDevice": policy.HostDevice{}, "HostFolder": policy.HostFolder{}, "HostInterface": policy.HostInterface{},
 	"Failure": api.Failure{}, "Refusal": policy.Refusal{},
 }
 
@@ -165,7 +169,7 @@ func (d *document) describes(s *docSchema, typ reflect.Type) bool {
 	switch zero := reflect.Zero(typ); {
 	case typ == reflect.TypeFor[json.RawMessage]():
 		return kind == "object"
-	case typ == reflect.TypeFor[time.Time](), typ == reflect.TypeFor[policy.Duration](), typ.Kind() == reflect.String,
+	case typ.Implements(reflect.TypeFor[encoding.TextMarshaler]()), typ.Kind() == reflect.String,
 		typ.Kind() == reflect.Slice && typ.Elem().Kind() == reflect.Uint8:
 		return kind == "string"
 	case typ.Kind() == reflect.Slice:

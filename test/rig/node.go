@@ -67,7 +67,7 @@ func (n *Node) Spawn(flags ...string) {
 	log, err := os.OpenFile(n.Dir+".log", os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	Check(t, err)
 	defer log.Close()
-	args := []string{"up", "--dir", n.Dir, "--name", n.Name, "--roaming=false", "--expose", n.Mesh.Gates}
+	args := []string{"up", "--dir", n.Dir, "--name", n.Name, "--roaming=false", "--engine", "none", "--expose", n.Mesh.Gates}
 	if n.Listen != "" {
 		args = append(args, "--listen", n.Listen)
 	}

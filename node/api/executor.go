@@ -1,0 +1,93 @@
+package api
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/cloopd/cloopd/policy"
+)
+
+// Executor is one driver on one node.
+type Executor struct {
+	Node string `json:"node"`
+	policy.Executor
+	// NodeState is how its node stands.
+	NodeState policy.Health `json:"node_state"`
+	Running   int           `json:"running"`
+}
+
+// ExecutorsOf describes a host's executors. One whose definition the node has yet to follow is Pending.
+func ExecutorsOf(h *policy.Host) (all []Executor) {
+	state, _ := policy.HealthOf(h.Node, h.Contact)
+	for _, def := range h.Defs() {
+		e := policy.Executor{Name: def.Name, Driver: def.Driver, ExecutorOptions: def.ExecutorOptions, Capabilities: policy.Capabilities{Pending: true}}
+		for _, reported := range h.Facts.Executors {
+			if reported.Name == def.Name && policy.Digest(reported.Def()) == policy.Digest(def) {
+				e = reported
+			}
+		}
+		all = append(all, Executor{h.Name, e, state, h.RunsOn(def.Name)})
+	}
+	return all
+}
+
+// ExecutorOp is the last part of the path in POST /v1/executors/{node}/{name}/{op}.
+type ExecutorOp string
+
+// What an admin can do to an executor. Removing one that every node has puts it back to its defaults.
+const (
+	ExecutorAdd    ExecutorOp = "add"
+	ExecutorSet    ExecutorOp = "set"
+	ExecutorProbe  ExecutorOp = "probe"
+	ExecutorRemove ExecutorOp = "remove"
+)
+
+// ExecutorRequest is the body of an ExecutorOp. What it leaves out stays as it is.
+type ExecutorRequest struct {
+	// Driver is container unless it is given, and cannot be changed.
+	Driver  string            `json:"driver,omitempty"`
+	Engine  *string           `json:"engine,omitempty"`
+	Runtime *string           `json:"runtime,omitempty"`
+	Image   *string           `json:"image,omitempty"`
+	Slots   *int              `json:"slots,omitempty"`
+	Labels  map[string]string `json:"labels,omitempty"`
+	Unlabel []string          `json:"unlabel,omitempty"`
+	// Ceiling has keys and values as the mesh's max- settings do.
+	Ceiling map[string]string `json:"ceiling,omitempty"`
+}
+
+// Apply makes the changes to o.
+func (r *ExecutorRequest) Apply(o *policy.ExecutorOptions) error {
+	o.Engine, o.Runtime, o.Image, o.Slots = *cmp.Or(r.Engine, &o.Engine), *cmp.Or(r.Runtime, &o.Runtime), *cmp.Or(r.Image, &o.Image), *cmp.Or(r.Slots, &o.Slots)
+	labels := map[string]string{}
+	maps.Copy(labels, o.Labels)
+	maps.Copy(labels, r.Labels)
+	maps.DeleteFunc(labels, func(key, _ string) bool { return slices.Contains(r.Unlabel, key) })
+	if o.Labels = nil; len(labels) > 0 {
+		o.Labels = labels
+	}
+	return changeCeiling(&o.Ceiling, r.Ceiling)
+}
+
+func changeCeiling(c *policy.Ceiling, changes map[string]string) error {
+	for _, key := range slices.Sorted(maps.Keys(changes)) {
+		if err := policy.Change(c.List(), key, changes[key]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// ProjectRequest is the body of POST /v1/projects/{name}. What it leaves out stays as it is.
+type ProjectRequest struct {
+	// Executor binds the project to one, or if it is empty to none.
+	Executor *string           `json:"executor,omitempty"`
+	Ceiling  map[string]string `json:"ceiling,omitempty"`
+}
+
+// Apply makes the changes to rules.
+func (r *ProjectRequest) Apply(rules *policy.ProjectRules) error {
+	rules.Executor = *cmp.Or(r.Executor, &rules.Executor)
+	return changeCeiling(&rules.Ceiling, r.Ceiling)
+}
