@@ -6,6 +6,7 @@ package drivers
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,7 +19,8 @@ import (
 
 // Job is one attempt as a driver sees it. All host paths are absolute.
 type Job struct {
-	// Dir is the attempt's private folder, mode 0700. It is used once.
+	// Dir is the attempt's private folder, mode 0700. It is used once. The folders
+	// that a driver makes in it are the box's scratch, and count against Limits.Disk.
 	Dir string
 	// Log is the file that receives the output, in the frames of package spool.
 	Log string
@@ -88,6 +90,21 @@ func (j Job) Validate() error {
 	return nil
 }
 
+// Unhonoured refuses, by name, a job that needs what a driver lists as unenforced.
+func (j Job) Unhonoured(unenforced map[string]string) error {
+	needs := map[string]bool{
+		policy.LimitCPUs: j.Limits.CPUs > 0, policy.LimitMemory: j.Limits.Memory > 0, policy.LimitPIDs: j.Limits.PIDs > 0, policy.LimitDisk: j.Limits.Disk > 0,
+		policy.FeatureEgress: j.Egress != nil, policy.FeatureMounts: len(j.Mounts)+len(j.Folders) > 0,
+		policy.FeatureDevices: len(j.Devices) > 0, policy.FeatureInterfaces: len(j.Interfaces) > 0, policy.FeatureGPUs: len(j.GPUs) > 0,
+	}
+	for _, name := range slices.Sorted(maps.Keys(unenforced)) {
+		if needs[name] {
+			return fmt.Errorf("cannot honour %s: %s", name, unenforced[name])
+		}
+	}
+	return nil
+}
+
 // User is a host account.
 type User struct{ UID, GID int }
 
@@ -111,6 +128,9 @@ type Files struct {
 	TTY bool
 	// Lock must stay open outside the workload for as long as any of its processes lives.
 	Lock *os.File
+	// Note tells the user of progress, in a line that the log keeps apart from the output.
+	// It may be called from any goroutine until Wait returns.
+	Note func(line string)
 }
 
 // Box is the shim's side of a launched workload. It ends by itself if the shim dies.
@@ -121,4 +141,24 @@ type Box interface {
 	Wait() Exit
 	// Close, after Wait, collects the box's helper process.
 	Close()
+}
+
+// Starter is a Box whose command begins some time after its launch. The timeout counts from then.
+type Starter interface {
+	// Started is closed when the command begins, or never will.
+	Started() <-chan struct{}
+}
+
+// Execer is a Box that can run further commands beside the workload.
+type Execer interface {
+	// Exec starts argv as the workload was started, with the K=V pairs of env on top of its environment.
+	// The shim closes files once Exec returns, and leaves their Lock and Note nil. SIGKILL to the
+	// Box that it returns ends only that command's processes, and they all end with the workload.
+	Exec(argv, env []string, files Files) (Box, error)
+}
+
+// Detached is a Box whose processes do not descend from the shim.
+type Detached interface {
+	// PID is the host's process from which they do descend, or 0 while there is none to see.
+	PID() int
 }

@@ -26,6 +26,7 @@ func (c *cli) output() client.Output {
 // narrated is output that also says where a run is, and why it waits or has moved.
 func (c *cli) narrated(ctx context.Context) client.Output {
 	out := c.output()
+	out.Note = func(line string) { c.note("%s", policy.Note(line)) }
 	out.Queued = func(run *api.Run) {
 		if run.Group == "" {
 			c.noteQueued(ctx, run.ID)

@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"os"
 	"path/filepath"
@@ -33,6 +34,8 @@ func must(t testing.TB, err error) {
 type bed struct {
 	testing.TB
 	driver drivers.Driver
+	// image is that of the jobs that name none.
+	image string
 }
 
 func sandboxBed(t testing.TB, config sandbox.Config) bed {
@@ -48,19 +51,30 @@ func newBed(t testing.TB, d drivers.Driver) bed {
 	if reason := d.Capabilities().Unavailable; reason != "" {
 		need.Missing(t, "a working "+d.Name()+" driver: "+reason)
 	}
-	return bed{t, d}
+	return bed{TB: t, driver: d}
+}
+
+// subject is a driver that the whole suite runs on.
+type subject struct {
+	name string
+	bed  func(testing.TB) bed
+}
+
+func subjects() []subject {
+	return []subject{
+		{policy.DriverSandbox, func(t testing.TB) bed { return sandboxBed(t, sandbox.Config{}) }},
+		{policy.DriverProcess, processBed},
+	}
 }
 
 func eachDriver(t *testing.T, test func(b bed)) {
 	t.Parallel()
-	t.Run(policy.DriverSandbox, func(t *testing.T) {
-		t.Parallel()
-		test(sandboxBed(t, sandbox.Config{}))
-	})
-	t.Run(policy.DriverProcess, func(t *testing.T) {
-		t.Parallel()
-		test(processBed(t))
-	})
+	for _, s := range subjects() {
+		t.Run(s.name, func(t *testing.T) {
+			t.Parallel()
+			test(s.bed(t))
+		})
+	}
 }
 
 func (b bed) context() context.Context {
@@ -94,6 +108,7 @@ func (b bed) place(job drivers.Job) drivers.Job {
 	if job.Dir == "" {
 		job.Dir = filepath.Join(b.TempDir(), "attempt")
 	}
+	job.Image = cmp.Or(job.Image, b.image)
 	job.Log = filepath.Join(b.TempDir(), "log")
 	must(b, os.MkdirAll(job.Dir, 0o700))
 	b.Cleanup(func() { must(b, shim.Destroy(b.driver, job.Dir)) })
@@ -122,6 +137,7 @@ type result struct {
 	drivers.Exit
 	stdout, stderr string
 	gaps           []int64
+	notes          []string
 }
 
 func (b bed) run(job drivers.Job) result {
@@ -155,7 +171,11 @@ func (a attempt) read() (r result, size int64) {
 	must(a, err)
 	defer log.Close()
 	var stdout, stderr bytes.Buffer
-	size, _ = spool.Copy(&stdout, &stderr, log, func(dropped int64) { r.gaps = append(r.gaps, dropped) })
+	size, _ = spool.Copy(spool.Sink{
+		Stdout: &stdout, Stderr: &stderr,
+		Gap:  func(dropped int64) { r.gaps = append(r.gaps, dropped) },
+		Note: func(line string) { r.notes = append(r.notes, line) },
+	}, log)
 	r.stdout, r.stderr = stdout.String(), stderr.String()
 	return r, size
 }

@@ -66,9 +66,12 @@ func (b bed) playing(role string, args ...string) drivers.Job {
 }
 
 func playDaemon(args []string) error {
-	d := process.New()
-	if args[0] == policy.DriverSandbox {
+	var d drivers.Driver
+	switch args[0] {
+	case policy.DriverSandbox:
 		d = sandbox.New(sandbox.Config{Dir: args[1]})
+	case policy.DriverProcess:
+		d = process.New()
 	}
 	var job drivers.Job
 	if err := json.Unmarshal([]byte(args[2]), &job); err != nil {

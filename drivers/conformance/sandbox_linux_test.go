@@ -134,7 +134,7 @@ func TestSandboxRefusesBadPaths(t *testing.T) {
 		if reason := d.Capabilities().Unavailable; !strings.Contains(reason, "--expose") || !strings.Contains(reason, path) {
 			t.Errorf("exposing %s gave %q", path, reason)
 		}
-		if _, err := shim.Start(t.Context(), d, bed{t, d}.place(drivers.Job{Argv: sh(":")})); err == nil {
+		if _, err := shim.Start(t.Context(), d, bed{TB: t, driver: d}.place(drivers.Job{Argv: sh(":")})); err == nil {
 			t.Error("an unavailable driver started a job")
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/user"
 	"path/filepath"
@@ -25,8 +26,9 @@ import (
 const markFile = "mark"
 
 type driver struct {
-	cgroups cgroup.Host
-	path    string
+	cgroups    cgroup.Host
+	path       string
+	unenforced map[string]string
 }
 
 // plan is what the shim and the keeper need to run one workload.
@@ -40,17 +42,27 @@ type plan struct {
 
 // New returns the process driver.
 func New() drivers.Driver {
-	return &driver{cgroups: cgroup.Detect(), path: strings.Join(drivers.HostPath(), ":")}
+	d := &driver{cgroups: cgroup.Detect(), path: strings.Join(drivers.HostPath(), ":")}
+	d.unenforced = maps.Clone(d.cgroups.Unenforced)
+	for _, feature := range []string{
+		policy.FeatureEgress, policy.FeatureNoNetwork, policy.FeatureMounts, policy.FeatureDevices, policy.FeatureInterfaces, policy.FeatureAttach,
+	} {
+		d.unenforced[feature] = "a host process has no box; use the sandbox or container driver"
+	}
+	return d
 }
 
 func (*driver) Name() string         { return policy.DriverProcess }
 func (*driver) Owner() *drivers.User { return nil }
 
 func (d *driver) Capabilities() policy.Capabilities {
-	return policy.Capabilities{Unenforced: d.cgroups.Unenforced}
+	return policy.Capabilities{Unenforced: d.unenforced}
 }
 
 func (d *driver) Prepare(job drivers.Job) (any, error) {
+	if err := job.Unhonoured(d.unenforced); err != nil {
+		return nil, err
+	}
 	p, uid := plan{Dir: job.Dir, TTY: job.TTY}, os.Geteuid()
 	if job.User != nil && job.User.UID != uid {
 		if uid != 0 {
@@ -73,7 +85,7 @@ func (d *driver) Prepare(job drivers.Job) (any, error) {
 	if account, err := user.LookupId(strconv.Itoa(uid)); err == nil {
 		defaults = append(defaults, "HOME="+account.HomeDir, "USER="+account.Username, "LOGNAME="+account.Username)
 	}
-	p.Command = job.Command(workspace, job.CacheFor(uid), defaults)
+	p.Command = job.Command(workspace, job.CacheFor(uid), append(defaults, drivers.GPUEnv(job.GPUs)...))
 	var err error
 	p.Cgroup, err = d.cgroups.Create(job.Dir, job.Limits)
 	return p, err

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -17,12 +18,17 @@ type driver struct {
 	view        *view
 	env         []string
 	cgroups     cgroup.Host
+	unenforced  map[string]string
 	unavailable string
 }
 
 // New returns the sandbox driver, having made one box to see that it works.
 func New(config Config) drivers.Driver {
 	d := &driver{view: newView(config.Hide), cgroups: cgroup.Detect()}
+	d.unenforced = maps.Clone(d.cgroups.Unenforced)
+	for _, feature := range []string{policy.FeatureEgress, policy.FeatureMounts, policy.FeatureDevices, policy.FeatureInterfaces, policy.FeatureGPUs, policy.FeatureAttach} {
+		d.unenforced[feature] = "this build's sandbox does not have it"
+	}
 	if err := d.setUp(config); err != nil {
 		d.unavailable = err.Error()
 	}
@@ -50,7 +56,7 @@ func (*driver) Name() string             { return policy.DriverSandbox }
 func (*driver) Destroy(dir string) error { return cgroup.Destroy(dir) }
 
 func (d *driver) Capabilities() policy.Capabilities {
-	return policy.Capabilities{Isolated: true, Unavailable: d.unavailable, Unenforced: d.cgroups.Unenforced}
+	return policy.Capabilities{Isolated: true, Unavailable: d.unavailable, Unenforced: d.unenforced}
 }
 
 func (d *driver) Owner() *drivers.User {
@@ -62,6 +68,9 @@ func (d *driver) Owner() *drivers.User {
 }
 
 func (d *driver) Prepare(job drivers.Job) (any, error) {
+	if err := job.Unhonoured(d.unenforced); err != nil {
+		return nil, err
+	}
 	p, err := d.plan(job)
 	if err != nil {
 		return nil, err

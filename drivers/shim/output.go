@@ -11,6 +11,7 @@ import (
 
 	"github.com/cloopd/cloopd/drivers"
 	"github.com/cloopd/cloopd/drivers/spool"
+	"github.com/cloopd/cloopd/policy"
 )
 
 // maxBacklog is more than any pipe holds.
@@ -73,6 +74,8 @@ func (o *output) append(kind spool.Kind, data []byte) {
 	o.log.Append(kind, data)
 	o.size.advance(o.log.Size())
 }
+
+func (o *output) note(line string) { o.append(spool.Note, []byte(policy.Note(line))) }
 
 // finish completes the log of a box that has ended, and accounts for it in exit.
 func (o *output) finish(exit *drivers.Exit) {

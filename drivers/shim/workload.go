@@ -38,14 +38,14 @@ func begin(o order, out *output, lock *os.File) (*workload, error) {
 		return nil, err
 	}
 	defer closeAll(files.Stdin, files.Stdout, files.Stderr)
-	files.Lock = lock
+	files.Lock, files.Note = lock, out.note
 	box, err := launch(o.Driver, o.Plan, files)
 	if err != nil {
 		return nil, err
 	}
 	w := &workload{box: box, input: in, limits: o.Limits}
 	if o.Limits.Timeout > 0 {
-		go w.enforceTimeout(after(o.Limits.Timeout.Std()))
+		go w.enforceTimeout()
 	}
 	if o.FenceAt != 0 {
 		w.fenceAt.Store(int64(o.FenceAt))
@@ -90,8 +90,11 @@ func (w *workload) stop(grace time.Duration) {
 	}()
 }
 
-func (w *workload) enforceTimeout(deadline time.Duration) {
-	await(deadline)
+func (w *workload) enforceTimeout() {
+	if slow, ok := w.box.(drivers.Starter); ok {
+		<-slow.Started()
+	}
+	await(after(w.limits.Timeout.Std()))
 	w.timedOut.Store(true)
 	w.stop(timeoutGrace)
 }

@@ -9,13 +9,19 @@ import (
 // ErrCorrupt means that the bytes are not a log, or that reading began inside a frame.
 var ErrCorrupt = errors.New("the log is corrupt")
 
-// Copy writes the output in the log r to stdout and stderr, and calls gap, unless
-// it is nil, where output was dropped. It never holds back a whole frame to wait for more.
+// Sink is where the frames of a log go. Either function may be nil.
+type Sink struct {
+	Stdout, Stderr io.Writer
+	// Gap is told where output was dropped.
+	Gap  func(dropped int64)
+	Note func(line string)
+}
+
+// Copy hands the log r to out. It never holds back a whole frame to wait for more.
 //
 // consumed counts the frames that were delivered whole, so a caller resumes that
 // much further on. If r ends inside a frame, none of it is written and the error is io.ErrUnexpectedEOF.
-func Copy(stdout, stderr io.Writer, r io.Reader, gap func(dropped int64)) (consumed int64, err error) {
-	out := splitter{stdout: stdout, stderr: stderr, gap: gap}
+func Copy(out Sink, r io.Reader) (consumed int64, err error) {
 	buf := make([]byte, 0, 4<<10)
 	for {
 		n, readErr := r.Read(buf[len(buf):cap(buf)])
@@ -40,24 +46,21 @@ func Copy(stdout, stderr io.Writer, r io.Reader, gap func(dropped int64)) (consu
 	}
 }
 
-type splitter struct {
-	stdout, stderr io.Writer
-	gap            func(dropped int64)
-}
-
 // deliver hands on the whole frames at the start of log, overwriting them, and returns their size.
-func (s splitter) deliver(log []byte) (used int, err error) {
+func (s Sink) deliver(log []byte) (used int, err error) {
 	for {
 		kind, payload, size, err := joinRun(log[used:])
 		switch {
 		case size == 0:
 			return used, err
 		case kind == Stdout:
-			_, err = s.stdout.Write(payload)
+			_, err = s.Stdout.Write(payload)
 		case kind == Stderr:
-			_, err = s.stderr.Write(payload)
-		case s.gap != nil:
-			s.gap(int64(binary.BigEndian.Uint64(payload)))
+			_, err = s.Stderr.Write(payload)
+		case kind == Note && s.Note != nil:
+			s.Note(string(payload))
+		case kind == Gap && s.Gap != nil:
+			s.Gap(int64(binary.BigEndian.Uint64(payload)))
 		}
 		if err != nil {
 			return used, err
@@ -67,11 +70,11 @@ func (s splitter) deliver(log []byte) (used int, err error) {
 }
 
 // joinRun joins, in place, the payloads of the leading whole frames of one
-// stream. size is how much of log they took. A gap is a run of its own.
+// stream. size is how much of log they took. A gap or a note is a run of its own.
 func joinRun(log []byte) (kind Kind, payload []byte, size int, err error) {
-	for kind != Gap && len(log)-size >= headerSize {
+	for kind != Gap && kind != Note && len(log)-size >= headerSize {
 		next, length := header(log[size:])
-		valid := next == Gap && length == gapSize || (next == Stdout || next == Stderr) && length <= MaxPayload
+		valid := next == Gap && length == gapSize || (next == Stdout || next == Stderr || next == Note) && length <= MaxPayload
 		start, end := size+headerSize, size+headerSize+length
 		switch {
 		case size == 0 && !valid:

@@ -13,7 +13,8 @@ type Kind byte
 const (
 	Stdout Kind = iota + 1
 	Stderr
-	Gap // a 64-bit big-endian count of the output bytes dropped at this point
+	Gap  // a 64-bit big-endian count of the output bytes dropped at this point
+	Note // a line from cloopd to the user, without its newline
 )
 
 const (

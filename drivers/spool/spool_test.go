@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"slices"
 	"syscall"
 	"testing"
 	"testing/iotest"
@@ -15,10 +16,11 @@ import (
 type transcript struct {
 	streams [2]bytes.Buffer
 	gaps    []int64
+	notes   []string
 }
 
 func (tr *transcript) copy(r io.Reader) (int64, error) {
-	return Copy(&tr.streams[0], &tr.streams[1], r, func(dropped int64) { tr.gaps = append(tr.gaps, dropped) })
+	return Copy(Sink{&tr.streams[0], &tr.streams[1], func(dropped int64) { tr.gaps = append(tr.gaps, dropped) }, func(line string) { tr.notes = append(tr.notes, line) }}, r)
 }
 
 func TestResumingAfterAnyCutLosesAndRepeatsNothing(t *testing.T) {
@@ -42,6 +44,22 @@ func TestResumingAfterAnyCutLosesAndRepeatsNothing(t *testing.T) {
 			t.Fatalf("resumed at %d for %d of %d: %v", offset, rest, w.Size(), err)
 		}
 	})
+}
+
+func TestNotesStayWholeAndApartFromTheOutput(t *testing.T) {
+	for limit := range int64(40) {
+		var log bytes.Buffer
+		w := NewWriter(&log, limit)
+		w.Append(Stdout, []byte("a"))
+		w.Append(Note, []byte("pulling"))
+		w.Append(Note, []byte("pulled"))
+		w.Append(Stdout, []byte("b"))
+		_, finishErr := w.Finish()
+		var got transcript
+		if _, err := got.copy(&log); err != nil || finishErr != nil || got.streams[0].String() != "ab" || got.streams[1].Len() > 0 || !slices.Equal(got.notes, []string{"pulling", "pulled"}) {
+			t.Errorf("with a cap of %d: %q, notes %q, %v", limit, &got.streams[0], got.notes, err)
+		}
+	}
 }
 
 // disk takes room bytes, then is full.
@@ -88,10 +106,10 @@ func TestHeadAndTailSurviveTheCapAndAFullDisk(t *testing.T) {
 
 		var got bytes.Buffer
 		gaps, kept := 0, 0
-		consumed, err := Copy(&got, nil, log, func(n int64) {
+		consumed, err := Copy(Sink{Stdout: &got, Gap: func(n int64) {
 			gaps, kept = gaps+1, c.size-got.Len()-int(n)
 			got.Write(output[got.Len():][:dropped])
-		})
+		}}, log)
 		if err != nil || finishErr != nil || consumed != w.Size() || gaps != c.gaps || !bytes.Equal(got.Bytes(), output) {
 			t.Errorf("%s: %d gaps, %d of %d bytes, %v, %v", c.name, gaps, got.Len(), c.size, finishErr, err)
 		}
@@ -125,7 +143,7 @@ func TestCopyBatchesInOrderAndStopsAtAFailedWrite(t *testing.T) {
 		}
 		return nil
 	})
-	consumed, err := Copy(out, out, bytes.NewReader(log), nil)
+	consumed, err := Copy(Sink{Stdout: out, Stderr: out}, bytes.NewReader(log))
 	if writes != "aa BB a B " || consumed != 5*(headerSize+1) || !errors.Is(err, syscall.EPIPE) {
 		t.Errorf("wrote %q, consumed %d: %v", writes, consumed, err)
 	}
@@ -133,6 +151,7 @@ func TestCopyBatchesInOrderAndStopsAtAFailedWrite(t *testing.T) {
 
 func FuzzCopy(f *testing.F) {
 	f.Add(appendFrames(appendFrames(appendFrames(nil, Stdout, []byte("out")), Gap, make([]byte, gapSize)), Stderr, []byte("err")))
+	f.Add(appendFrames(appendFrames(nil, Note, []byte("one")), Note, []byte("two")))
 	f.Add([]byte("not a log"))
 	f.Add([]byte{byte(Gap), 0, 0, 1, 0})
 	f.Add([]byte{byte(Stdout), 0xff, 0xff, 0xff})
@@ -140,7 +159,7 @@ func FuzzCopy(f *testing.F) {
 		var whole, trickled transcript
 		n, err := whole.copy(bytes.NewReader(log))
 		m, err2 := trickled.copy(iotest.OneByteReader(bytes.NewReader(log)))
-		if n != m || !errors.Is(err, err2) || (err == nil) != (n == int64(len(log))) || len(whole.gaps) != len(trickled.gaps) ||
+		if n != m || !errors.Is(err, err2) || (err == nil) != (n == int64(len(log))) || len(whole.gaps) != len(trickled.gaps) || !slices.Equal(whole.notes, trickled.notes) ||
 			whole.streams[0].String() != trickled.streams[0].String() || whole.streams[1].String() != trickled.streams[1].String() {
 			t.Errorf("at once: %d, %v; byte by byte: %d, %v", n, err, m, err2)
 		}
@@ -156,7 +175,7 @@ func BenchmarkCopy(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			b.SetBytes(int64(len(log)))
 			for b.Loop() {
-				if _, err := Copy(io.Discard, io.Discard, bytes.NewReader(log), nil); err != nil {
+				if _, err := Copy(Sink{Stdout: io.Discard, Stderr: io.Discard}, bytes.NewReader(log)); err != nil {
 					b.Fatal(err)
 				}
 			}

@@ -34,6 +34,9 @@ func (w *Writer) Size() int64 { return w.size }
 
 // Append logs output of one stream. It cannot fail, so a workload is never held up.
 func (w *Writer) Append(kind Kind, output []byte) {
+	if kind == Note && int64(len(output)) > w.room-headerSize {
+		w.room = 0 // a line is not split
+	}
 	for len(output) > 0 && w.room > headerSize {
 		n := int(min(int64(len(output)), MaxPayload, w.room-headerSize))
 		w.scratch, output = appendFrames(w.scratch[:0], kind, output[:n]), output[n:]
@@ -52,11 +55,13 @@ func (w *Writer) Append(kind Kind, output []byte) {
 func (w *Writer) trim() {
 	rest := w.tail
 	for len(rest) > tailSize {
-		_, length := header(rest)
+		kind, length := header(rest)
 		if len(rest)-headerSize-length < tailSize {
 			break
 		}
-		w.dropped += int64(length)
+		if kind != Note {
+			w.dropped += int64(length)
+		}
 		rest = rest[headerSize+length:]
 	}
 	w.tail = append(w.tail[:0], rest...)

@@ -49,6 +49,8 @@ type Output struct {
 	Stdout, Stderr io.Writer
 	// Gap is told where the log cap left output out.
 	Gap func(dropped int64)
+	// Note is told what the executing node says of its progress, such as the pull of an image.
+	Note func(line string)
 	// Attempt is told before the log of each attempt, and Queued when there is none yet.
 	Attempt func(run *api.Run, number int)
 	Queued  func(run *api.Run)
@@ -68,7 +70,7 @@ func (c *Client) copyLog(ctx context.Context, id string, attempt int, offset int
 		return 0, err
 	}
 	defer frames.Close()
-	n, err := spool.Copy(out.Stdout, out.Stderr, frames, out.Gap)
+	n, err := spool.Copy(spool.Sink{Stdout: out.Stdout, Stderr: out.Stderr, Gap: out.Gap, Note: out.Note}, frames)
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		err = nil // the last frame is still being written, or its node was lost
 	}

@@ -53,7 +53,7 @@ func (s *Server) logs(c *call) error {
 	if only == "stderr" {
 		stdout, stderr = stderr, stdout
 	}
-	if _, err = spool.Copy(stdout, stderr, frames, nil); errors.Is(err, io.ErrUnexpectedEOF) {
+	if _, err = spool.Copy(spool.Sink{Stdout: stdout, Stderr: stderr}, frames); errors.Is(err, io.ErrUnexpectedEOF) {
 		err = nil // the last frame is still being written, or its node was lost
 	}
 	frames.Close()
