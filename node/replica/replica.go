@@ -189,4 +189,3 @@ func (k *Keeper) check(state *consensus.State, s *streams) error {
 	}
 	return nil
 }
-
