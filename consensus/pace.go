@@ -91,7 +91,7 @@ func (h *heartbeats) AppendEntries(id raft.ServerID, target raft.ServerAddress, 
 	p := h.pulse(id, req.Term)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.answer == nil && time.Since(p.heard) >= h.cfg.timeout()/10 {
+	if p.answer == nil && time.Since(p.heard) >= h.cfg.timeout()/5 {
 		answer, req := make(chan beat, 1), *req
 		p.answer = answer
 		go func() { // it ends with the call, at the latest when the transport closes

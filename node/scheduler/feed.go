@@ -44,15 +44,19 @@ func (t *term) sendUpdates(ctx context.Context, id policy.NodeID, p *peer, s *tr
 	if err := t.replica.Barrier(ctx); err != nil {
 		return err
 	}
-	var roster *policy.Signed
+	t.mu.Lock()
+	p.told = nil
+	t.mu.Unlock()
+	var told time.Time
 	sent := map[string]*policy.Run{}
 	for {
 		t.mu.Lock()
-		runs, signed, node := maps.Clone(p.runs), t.signed, t.roster.Node(id)
+		runs, node := maps.Clone(p.runs), t.roster.Node(id)
+		roster, wait := t.rosterFor(node, p, told)
 		t.mu.Unlock()
-		u := mesh.Update{Term: t.number}
-		if signed != roster {
-			if u.Roster, roster = signed, signed; node != nil && node.Promoted {
+		u := mesh.Update{Term: t.number, Roster: roster}
+		if roster != nil {
+			if told = time.Now(); node != nil && node.Promoted {
 				u.Keys = t.mesh.Keys()
 			}
 		}
@@ -79,7 +83,12 @@ func (t *term) sendUpdates(ctx context.Context, id policy.NodeID, p *peer, s *tr
 				return err
 			}
 		}
+		var due <-chan time.Time
+		if wait > 0 {
+			due = time.After(wait)
+		}
 		select {
+		case <-due:
 		case <-p.wake:
 		case <-ctx.Done():
 			return ctx.Err()

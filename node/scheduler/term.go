@@ -62,6 +62,10 @@ type peer struct {
 	// runs are those with a claim on the node.
 	runs    map[string]*policy.Run
 	contact policy.Contact
+	// told is the roster that its feed last sent. Urgent is set when it must not wait for the next, as when vital has changed.
+	told   *policy.Signed
+	urgent bool
+	vital  string
 	// reports bounds the entries that the node can cause by itself.
 	reports *rate.Limiter
 }
@@ -132,36 +136,6 @@ func (t *term) run() error {
 	return t.commitLoop()
 }
 
-// followRoster brings the feeds up to the state's roster. The caller holds mu.
-func (t *term) followRoster() error {
-	roster := t.state.Roster()
-	if roster == t.roster {
-		return nil
-	}
-	signed, err := policy.Sign(t.mesh.Keys().Mesh, policy.KindRoster, roster.Brief())
-	if err != nil {
-		return err
-	}
-	t.roster, t.signed = roster, signed
-	for id, p := range t.peers {
-		if p.wake.send(); roster.Node(id) == nil {
-			p.stop()
-			delete(t.peers, id)
-		}
-	}
-	for _, n := range roster.Nodes {
-		if t.peers[n.ID] == nil {
-			ctx, stop := context.WithCancel(t.ctx)
-			p := &peer{stop: stop, wake: newSignal(), runs: map[string]*policy.Run{}, reports: rate.NewLimiter(1, 20)}
-			t.peers[n.ID] = p
-			t.workers.Go(func() { t.feed(ctx, n.ID, p) })
-		}
-	}
-	t.reseat.send()
-	t.repair.send()
-	return nil
-}
-
 // absorb takes in runs that have changed. The caller holds mu, and is the goroutine that commits.
 func (t *term) absorb(runs []*policy.Run) {
 	for _, r := range runs {
@@ -210,6 +184,7 @@ func (t *term) assign(r *policy.Run) {
 	if p := t.peers[a.Node]; r.State == policy.Running {
 		p.runs[r.ID] = r
 		p.wake.send()
+		t.hurry(r.Caller.Node) // the two are about to call each other
 	}
 	const maxProjects, maxWarm = 4096, 16
 	if warm := t.warm[r.Project.ID]; !slices.Contains(warm, a.Node) {
