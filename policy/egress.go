@@ -3,6 +3,7 @@ package policy
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 )
 
 // Egress is an authorisation to send packets out of a box. The zero value allows none.
@@ -42,9 +43,13 @@ func (e *Egress) Check() error {
 	case len(e.Ranges) == 0:
 		return Refuse(Invalid, "an egress grant needs a range of addresses").Hint("--to 10.1.0.0/16")
 	}
+	staying := unroutable()
 	for _, r := range e.Ranges {
 		if !r.IsValid() || r != r.Masked() || r.Addr().Is4In6() {
 			return Refuse(Invalid, "%s is not a range such as 10.1.0.0/16, with no bits set past its length", r)
+		}
+		if slices.ContainsFunc(staying, func(p netip.Prefix) bool { return p.Bits() <= r.Bits() && p.Contains(r.Addr()) }) {
+			return Refuse(Invalid, "%s (%s) cannot be reached from a box", r, blockOf(r.Addr()).kind).Hint("grant an address that the node can route to, or one of its own")
 		}
 	}
 	for _, p := range e.Ports {

@@ -1,25 +1,36 @@
 // Package network gives a box's network namespace a filtered way out, and lends it interfaces of the host.
+// It speaks netlink, and needs no other program. The kernel's state is all that daemons on one host share.
 package network
 
 import (
-	"errors"
+	"net"
+	"net/netip"
+	"strings"
 
 	"github.com/cloopd/cloopd/policy"
 )
 
-const unwritten = "the firewall is not written yet"
+// prefix begins the name of each table, and of the host's end of each box's link.
+const prefix = "cloop-"
 
-// Unavailable says why a way out, and a lent interface, cannot be had here, and the fix.
-func Unavailable() (egress, interfaces string) { return unwritten, unwritten }
-
-// Connect gives the network namespace of process pid a filtered way out.
-func Connect(dir string, pid int, e policy.Egress) error { return errors.New(unwritten) }
-
-// ResolvConf returns the /etc/resolv.conf of a box.
-func ResolvConf(e policy.Egress) []byte { return nil }
-
-// Lend moves interfaces of the host into the network namespace of process pid.
-func Lend(dir string, pid int, nics []policy.HostInterface) error { return errors.New(unwritten) }
-
-// Release undoes Connect and Lend.
-func Release(dir string) error { return nil }
+// Surroundings returns the addresses of this machine, and of the boxes on it.
+func Surroundings() (around policy.Surroundings, err error) {
+	links, err := net.Interfaces()
+	if err != nil {
+		return around, err
+	}
+	for _, link := range links {
+		addrs, _ := link.Addrs() // it may have just gone
+		for _, a := range addrs {
+			own, err := netip.ParsePrefix(a.String())
+			if err != nil {
+				continue
+			}
+			around.Node = append(around.Node, own.Addr())
+			if strings.HasPrefix(link.Name, prefix) {
+				around.Boxes = append(around.Boxes, own.Addr().Next())
+			}
+		}
+	}
+	return around, nil
+}
