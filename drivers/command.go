@@ -22,11 +22,7 @@ type Command struct {
 // (empty for none) at these paths. defaults are the driver's K=V pairs.
 func (j Job) Command(workspace, cache string, defaults []string) Command {
 	dir := filepath.Join(workspace, j.Subdir)
-	term := "dumb"
-	if j.TTY {
-		term = "xterm-256color"
-	}
-	env := append([]string{"LANG=C.UTF-8", "TERM=" + term, "PWD=" + dir}, defaults...)
+	env := append([]string{"LANG=C.UTF-8", Term(j.TTY), "PWD=" + dir}, defaults...)
 	if cache != "" {
 		env = append(env,
 			"XDG_CACHE_HOME="+cache,
@@ -38,6 +34,19 @@ func (j Job) Command(workspace, cache string, defaults []string) Command {
 		)
 	}
 	return Command{Argv: j.Argv, Env: lastOfEachName(append(env, j.Env...)), Dir: dir}
+}
+
+// Term is the K=V pair that tells a command whether it has a terminal.
+func Term(tty bool) string {
+	if tty {
+		return "TERM=xterm-256color"
+	}
+	return "TERM=dumb"
+}
+
+// Beside returns another command in the same folder, with the K=V pairs of env on top of c's.
+func (c Command) Beside(argv, env []string) Command {
+	return Command{Argv: argv, Env: lastOfEachName(slices.Concat(c.Env, env)), Dir: c.Dir}
 }
 
 // CacheFor returns the job's cache if the host user uid owns it, else "".

@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/internal/proctable"
 	"github.com/cloopd/cloopd/drivers/internal/reexec"
 )
 
@@ -24,7 +25,7 @@ type box struct {
 // Launch starts, from the shim, the workload that Prepare planned.
 func Launch(encoded []byte, files drivers.Files) (drivers.Box, error) {
 	b := &box{}
-	if err := errors.Join(json.Unmarshal(encoded, &b.plan), adoptOrphans()); err != nil {
+	if err := errors.Join(json.Unmarshal(encoded, &b.plan), proctable.AdoptOrphans()); err != nil {
 		return nil, err
 	}
 	theirRequests, requests, err := os.Pipe()

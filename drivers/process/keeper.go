@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/internal/proctable"
 	"github.com/cloopd/cloopd/drivers/internal/reexec"
 )
 
@@ -45,7 +46,7 @@ func Main() {
 // keep runs the workload and returns once nothing of it is left.
 func keep(requests *json.Decoder) drivers.Exit {
 	var p plan
-	if err := errors.Join(requests.Decode(&p), adoptOrphans()); err != nil {
+	if err := errors.Join(requests.Decode(&p), proctable.AdoptOrphans()); err != nil {
 		return drivers.Failed(err)
 	}
 	if err := os.Chdir(p.Command.Dir); err != nil {

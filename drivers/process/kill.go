@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/cloopd/cloopd/drivers/internal/proctable"
 	"github.com/cloopd/cloopd/drivers/internal/retry"
 )
 
@@ -29,7 +30,7 @@ func killMarked(dir string) error {
 	if len(mark) == 0 {
 		return nil
 	}
-	return killAll(func() []int { return marked(string(mark)) })
+	return killAll(func() []int { return proctable.Marked(string(mark)) })
 }
 
 // killDescendants kills and collects every descendant of this process.
@@ -40,18 +41,8 @@ func killDescendants() error {
 			case errors.Is(err, syscall.ECHILD):
 				return nil
 			case pid == 0:
-				return descendants(os.Getpid(), children())
+				return proctable.Descendants(os.Getpid())
 			}
 		}
 	})
-}
-
-// descendants walks a snapshot of the process table, which it empties as it goes.
-func descendants(pid int, children map[int][]int) []int {
-	found := children[pid]
-	delete(children, pid)
-	for _, child := range found {
-		found = append(found, descendants(child, children)...)
-	}
-	return found
 }

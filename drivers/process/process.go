@@ -63,6 +63,11 @@ func (d *driver) Prepare(job drivers.Job) (any, error) {
 	if err := job.Unhonoured(d.unenforced); err != nil {
 		return nil, err
 	}
+	for _, gpu := range job.GPUs {
+		if !drivers.Nameable(gpu) {
+			return nil, fmt.Errorf("the GPU %s has no UUID by which to give it to a host process; use the sandbox or container driver", gpu.ID)
+		}
+	}
 	p, uid := plan{Dir: job.Dir, TTY: job.TTY}, os.Geteuid()
 	if job.User != nil && job.User.UID != uid {
 		if uid != 0 {

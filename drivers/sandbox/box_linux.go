@@ -4,23 +4,23 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/network"
 )
 
 // box is the shim's line to the init of a sandbox.
 type box struct {
-	plan    plan
-	script  *script
-	pid     int
-	control *os.File
+	line
+	plan plan
+	pid  int
 }
 
 // Launch makes, from the shim, the box that Prepare planned.
@@ -38,36 +38,33 @@ func launch(p plan, files drivers.Files) (drivers.Box, error) {
 			return nil, err
 		}
 	}
-	fds := descriptors{files: files, workspace: -1}
-	for _, path := range p.Cgroup.Entrances() {
-		fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0)
-		if err != nil {
-			return nil, fmt.Errorf("open %s: %w", path, err)
-		}
-		defer unix.Close(fd)
-		fds.cgroups = append(fds.cgroups, fd)
-	}
-	if p.Identity.Privileged && p.Identity.Borrowed {
-		fd, err := detachBorrowed(p.workspace())
-		if err != nil {
-			return nil, fmt.Errorf("open the bind workspace %s: %w", p.workspace(), err)
-		}
-		defer unix.Close(fd)
-		fds.workspace = fd
-	}
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	inbox, err := newInbox()
 	if err != nil {
 		return nil, err
 	}
-	fds.shim, fds.control = pair[0], pair[1]
-	err = unix.SetNonblock(fds.shim, true)
-	b := &box{plan: p, script: newScript(p, fds), control: os.NewFile(uintptr(fds.shim), "box")}
-	if err == nil {
-		err = b.fork()
+	fds := descriptors{files: files}
+	fds.cgroups, err = p.openCgroups()
+	defer closeAll(fds.cgroups)
+	if err != nil {
+		return nil, err
 	}
+	fds.trees, err = p.detachTrees()
+	defer closeAll(slices.Collect(maps.Values(fds.trees)))
+	if err != nil {
+		return nil, err
+	}
+	b := &box{plan: p}
+	if b.control, fds.control, err = socketPair(); err != nil {
+		return nil, err
+	}
+	if raw, err := b.control.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { fds.shim = int(fd) }) // it is open
+	}
+	b.script = newScript(p, fds, inbox)
+	err = b.fork()
 	unix.Close(fds.control)
 	if err == nil {
-		err = b.release(fds.workspace)
+		err = b.release(fds.trees)
 	}
 	if err != nil {
 		b.Close()
@@ -76,24 +73,70 @@ func launch(p plan, files drivers.Files) (drivers.Box, error) {
 	return b, nil
 }
 
-// detachBorrowed copies the mounts at a caller's folder, which init, no longer a real root, might not reach.
-// It follows no link, since the caller could have put one on the path after it was checked.
-func detachBorrowed(path string) (tree int, err error) {
-	dir, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+// openCgroups opens the entrances of the box's cgroups. The caller closes them, after an error too.
+func (p *plan) openCgroups() (fds []int, err error) {
+	for _, path := range p.Cgroup.Entrances() {
+		fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return fds, fmt.Errorf("open %s: %w", path, err)
+		}
+		fds = append(fds, fd)
+	}
+	return fds, nil
+}
+
+// detachTrees takes, by target, the sources that call for a real root. The caller closes them, after an error too.
+func (p *plan) detachTrees() (trees map[string]int, err error) {
+	if !p.Identity.Privileged {
+		return nil, nil
+	}
+	trees = map[string]int{}
+	if p.Identity.Borrowed {
+		fd, err := detach(p.workspace(), 0)
+		if err != nil {
+			return trees, fmt.Errorf("open the bind workspace %s: %w", p.workspace(), err)
+		}
+		trees[workspaceDir] = fd
+	}
+	for _, l := range p.Loans {
+		var lifted uint64
+		if l.Kind == ownDevice {
+			lifted = unix.MOUNT_ATTR_NODEV
+		} else if l.Kind != hostFolder {
+			continue
+		}
+		// A root that may not mount, as in a container, leaves it to init.
+		if fd, err := detach(l.Source, lifted); err == nil {
+			trees[l.Target] = fd
+		} else if !errors.Is(err, unix.EPERM) {
+			return trees, fmt.Errorf("open %s: %w", l.Source, err)
+		}
+	}
+	return trees, nil
+}
+
+// detach copies the mounts at path, which init, no longer a real root, might not reach, and lifts some of their
+// attributes. It follows no link, since somebody could have put one on the path after it was checked.
+func detach(path string, lifted uint64) (tree int, err error) {
+	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
 	if err != nil {
 		return -1, err
 	}
-	defer unix.Close(dir)
-	return unix.OpenTree(dir, "", cloneTree|unix.AT_EMPTY_PATH)
+	defer unix.Close(fd)
+	if tree, err = unix.OpenTree(fd, "", cloneTree|unix.AT_EMPTY_PATH); err != nil {
+		return -1, err
+	}
+	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Propagation: unix.MS_PRIVATE, Attr_clr: lifted}); err != nil {
+		unix.Close(tree)
+		return -1, err
+	}
+	return tree, nil
 }
 
 // addTerminal shows the workload's terminal as /dev/console, where ttyname finds it.
 func (p *plan) addTerminal(terminal *os.File) error {
 	p.Mounts = append(p.Mounts, mount{device, terminal.Name(), "/dev/console"})
-	if !p.Identity.Privileged {
-		return nil
-	}
-	return terminal.Chown(p.Identity.Host.UID, p.Identity.Host.GID)
+	return p.Identity.own(terminal)
 }
 
 func (p *plan) workspace() (source string) {
@@ -114,8 +157,8 @@ func (b *box) fork() error {
 	return nil
 }
 
-// release gives init its user, and lets it go on.
-func (b *box) release(workspace int) error {
+// release gives init its user and its network, and lets it go on.
+func (b *box) release(trees map[string]int) error {
 	id, proc := b.plan.Identity, fmt.Sprintf("/proc/%d/", b.pid)
 	err := writeSetting(proc+"uid_map", fmt.Sprintln(id.Inside.UID, id.Host.UID, 1))
 	if err == nil && !id.Privileged {
@@ -127,28 +170,34 @@ func (b *box) release(workspace int) error {
 	if err := writeSetting(proc+"gid_map", fmt.Sprintln(id.Inside.GID, id.Host.GID, 1)); err != nil {
 		return err
 	}
-	if workspace >= 0 {
-		if err := adapt(workspace, id.Remapped, proc+"ns/user"); err != nil {
+	if id.Remapped {
+		if err := remap(trees[workspaceDir], proc+"ns/user"); err != nil {
 			return fmt.Errorf("mount the bind workspace %s for uid %d, gid %d: %w; use --workspace checkout, or a folder on a file system with idmapped mounts",
 				b.plan.workspace(), id.Inside.UID, id.Inside.GID, err)
+		}
+	}
+	if b.plan.Egress != nil {
+		if err := network.Connect(b.plan.Dir, b.pid, *b.plan.Egress); err != nil {
+			return fmt.Errorf("connect the network: %w", err)
+		}
+	}
+	if len(b.plan.Interfaces) > 0 {
+		if err := network.Lend(b.plan.Dir, b.pid, b.plan.Interfaces); err != nil {
+			return err
 		}
 	}
 	_, err = b.control.Write([]byte{0})
 	return err
 }
 
-// adapt cuts a detached tree off from the host's mounts, and remaps its owners by a user namespace if asked.
-func adapt(tree int, remap bool, userNamespace string) error {
-	attr := unix.MountAttr{Propagation: unix.MS_PRIVATE}
-	if remap {
-		fd, err := unix.Open(userNamespace, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-		if err != nil {
-			return err
-		}
-		defer unix.Close(fd)
-		attr.Attr_set, attr.Userns_fd = unix.MOUNT_ATTR_IDMAP, uint64(fd)
+// remap translates the owners in a detached tree by a user namespace.
+func remap(tree int, userNamespace string) error {
+	fd, err := unix.Open(userNamespace, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
 	}
-	return unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &attr)
+	defer unix.Close(fd)
+	return unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(fd)})
 }
 
 func writeSetting(path, value string) error {
@@ -163,35 +212,27 @@ func writeSetting(path, value string) error {
 	return nil
 }
 
-func (b *box) Signal(sig syscall.Signal) {
-	_, _ = b.control.Write([]byte{byte(sig)}) // fails only if the box has ended
-}
-
 func (b *box) Wait() drivers.Exit {
-	exit := b.outcome()
-	exit.OutOfMemory = b.plan.Cgroup.OutOfMemory()
-	return exit
-}
-
-func (b *box) outcome() drivers.Exit {
-	var r report
-	_, err := io.ReadFull(b.control, unsafe.Slice((*byte)(unsafe.Pointer(&r)), unsafe.Sizeof(r)))
-	if err == nil && r.kind == allEnded {
-		return drivers.Ended(syscall.WaitStatus(r.value))
+	var name string
+	if argv := b.plan.Command.Argv; len(argv) > 0 {
+		name = argv[0]
 	}
-	b.Close()
-	switch {
-	case err != nil:
-		exit := drivers.Killed(syscall.SIGKILL)
+	exit, reported := b.outcome(name)
+	if !reported {
+		exit = drivers.Killed(syscall.SIGKILL)
 		exit.Message = "the sandbox was killed from outside"
-		return exit
-	case r.kind == callFailed:
-		return drivers.Failed(b.script.failure(r.call, syscall.Errno(r.value)))
 	}
-	exit := drivers.NotStarted(b.plan.Command.Argv[0], syscall.Errno(r.value))
-	if exit.Code == drivers.CodeNotFound && b.plan.Hidden != "" {
+	if exit.Failure+exit.Message != "" { // init has not said that every process is gone
+		b.Close()
+	}
+	if exit.Code == drivers.CodeNotFound && exit.Message != "" && b.plan.Hidden != "" {
 		exit.Message = fmt.Sprintf("%s exists on the host but is hidden from the sandbox; `cloopd up --expose %s` would show it", b.plan.Hidden, exposable(b.plan.Hidden))
 	}
+	if len(b.plan.Interfaces) > 0 {
+		// The next run may be given them as soon as this one is known to have ended. Destroy tries again, and reports a failure.
+		_ = network.Release(b.plan.Dir)
+	}
+	exit.OutOfMemory = b.plan.Cgroup.OutOfMemory()
 	return exit
 }
 

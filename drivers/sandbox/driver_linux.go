@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/cloopd/cloopd/drivers"
 	"github.com/cloopd/cloopd/drivers/internal/cgroup"
+	"github.com/cloopd/cloopd/drivers/network"
 	"github.com/cloopd/cloopd/policy"
 )
 
@@ -26,9 +28,9 @@ type driver struct {
 func New(config Config) drivers.Driver {
 	d := &driver{view: newView(config.Hide), cgroups: cgroup.Detect()}
 	d.unenforced = maps.Clone(d.cgroups.Unenforced)
-	for _, feature := range []string{policy.FeatureEgress, policy.FeatureMounts, policy.FeatureDevices, policy.FeatureInterfaces, policy.FeatureGPUs, policy.FeatureAttach} {
-		d.unenforced[feature] = "this build's sandbox does not have it"
-	}
+	egress, interfaces := network.Unavailable()
+	d.unenforced[policy.FeatureEgress], d.unenforced[policy.FeatureInterfaces] = egress, interfaces
+	maps.DeleteFunc(d.unenforced, func(_, reason string) bool { return reason == "" })
 	if err := d.setUp(config); err != nil {
 		d.unavailable = err.Error()
 	}
@@ -52,8 +54,10 @@ func (d *driver) setUp(config Config) (err error) {
 	return d.probe(config.Dir)
 }
 
-func (*driver) Name() string             { return policy.DriverSandbox }
-func (*driver) Destroy(dir string) error { return cgroup.Destroy(dir) }
+func (*driver) Name() string { return policy.DriverSandbox }
+func (*driver) Destroy(dir string) error {
+	return errors.Join(cgroup.Destroy(dir), network.Release(dir))
+}
 
 func (d *driver) Capabilities() policy.Capabilities {
 	return policy.Capabilities{Isolated: true, Unavailable: d.unavailable, Unenforced: d.unenforced}
@@ -82,15 +86,15 @@ func (d *driver) Prepare(job drivers.Job) (any, error) {
 
 // plan lays out the job's box, and makes its scratch folders.
 func (d *driver) plan(job drivers.Job) (p plan, err error) {
-	p.Identity = d.identity
+	p.Identity, p.Dir = d.identity, job.Dir
 	if job.User != nil {
 		if p.Identity, err = d.identity.as(*job.User); err != nil {
 			return p, err
 		}
 	}
 	p.Mounts = d.view.mounts(p.Identity.Privileged && job.User == nil)
-	for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty"} {
-		p.Mounts = append(p.Mounts, mount{device, "/dev/" + name, "/dev/" + name})
+	for _, path := range basicDevices() {
+		p.Mounts = append(p.Mounts, mount{device, path, path})
 	}
 	for _, path := range job.ReadOnly {
 		resolved, err := showable(filepath.Clean(path))
@@ -116,9 +120,10 @@ func (d *driver) plan(job drivers.Job) (p plan, err error) {
 	if source := job.CacheFor(p.Identity.Host.UID); source != "" {
 		cache, p.Mounts = cacheDir, append(p.Mounts, mount{writableTree, source, cacheDir})
 	}
+	p.Command = job.Command(workspaceDir, cache, slices.Concat(d.env, d.showGPUs(&p, job.GPUs)))
+	err = d.lend(&p, job)
 	sortMounts(p.Mounts)
-	p.Command = job.Command(workspaceDir, cache, d.env)
-	return p, nil
+	return p, err
 }
 
 // mkdir makes a folder that belongs to the workload.

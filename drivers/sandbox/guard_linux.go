@@ -12,8 +12,9 @@ import (
 // Main exits if this process is a box's command and reached the binary through /proc/self/exe.
 // That is the host's own writable mount of it, whose mode a child of this process could change.
 func Main() {
-	const commandPID, self = 2, "/proc/self/exe"
-	if os.Getpid() != commandPID || unix.Access(ownDir+"/passwd", unix.F_OK) != nil {
+	const self = "/proc/self/exe"
+	// A command leads its session, be it the workload or an attached one.
+	if leader, _ := unix.Getsid(0); leader != os.Getpid() || unix.Access(ownDir+"/passwd", unix.F_OK) != nil {
 		return
 	}
 	var running, named unix.Statx_t

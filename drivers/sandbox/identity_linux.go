@@ -47,6 +47,14 @@ func defaultIdentity() (identity, error) {
 	return id, nil
 }
 
+// own gives a terminal to the workload.
+func (id identity) own(terminal *os.File) error {
+	if !id.Privileged {
+		return nil
+	}
+	return terminal.Chown(id.Host.UID, id.Host.GID)
+}
+
 // outerID translates an ID by a user namespace's map.
 func outerID(table string, id uint64) (outer uint64, ok bool) {
 	for line := range strings.Lines(table) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/cloopd/cloopd/drivers"
 	"github.com/cloopd/cloopd/drivers/internal/cgroup"
+	"github.com/cloopd/cloopd/policy"
 )
 
 // Paths and names inside every box.
@@ -15,6 +16,7 @@ const (
 	ownDir       = "/cloop"
 	homeDir      = ownDir + "/home"
 	cacheDir     = ownDir + "/cache"
+	varTmp       = "/var/tmp"
 	userName     = "cloop"
 	hostName     = "sandbox"
 )
@@ -26,9 +28,38 @@ type plan struct {
 	Identity identity
 	// Mounts are in the order in which to make them.
 	Mounts []mount
-	Cgroup cgroup.Group
+	// Loans are made last, over whatever else is there. None lies inside another.
+	Loans []loan
+	// Dir is the attempt's folder.
+	Dir        string
+	Egress     *policy.Egress
+	Interfaces []policy.HostInterface
+	Cgroup     cgroup.Group
 	// Hidden is where the host has the command, if it has it only where the box cannot see.
 	Hidden string
+}
+
+// sharesFiles reports whether the workload can write where the host's users look, so that it may make no set-ID file.
+func (p *plan) sharesFiles() bool {
+	return p.Identity.Borrowed || slices.ContainsFunc(p.Loans, func(l loan) bool { return l.Kind == hostFolder && !l.ReadOnly })
+}
+
+type loanKind int
+
+const (
+	workspacePart loanKind = iota // a file or folder, with Source relative to the workspace
+	hostFolder
+	hostDevice // the host's own node
+	ownDevice  // a node in the attempt's folder, with the numbers of the host's
+)
+
+// loan is a mount that one job asks for.
+type loan struct {
+	Kind loanKind
+	policy.Mount
+	IsFile bool
+	// Covers are the folders in it, as paths to put after Target, that must not show.
+	Covers []string
 }
 
 type mountKind int
@@ -41,6 +72,7 @@ const (
 	coveredTree                   // an empty folder over one that must not show
 	coveredFile                   // an empty file over one that must not show
 	symlink                       // a link to Source
+	keptLink                      // the same, in a folder that was the host's
 )
 
 // mount puts one thing at Target in the box.

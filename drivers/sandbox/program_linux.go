@@ -17,6 +17,8 @@ type call struct {
 	results []*uintptr
 	// purpose and subject word the error if it fails.
 	purpose, subject string
+	// advice follows the error, unless it is empty.
+	advice string
 }
 
 // ignoring lets the program go on if c fails with one of errnos.
@@ -57,20 +59,15 @@ func (p *program) text(s string) uintptr {
 	return address(p, unsafe.StringData(s+"\x00"))
 }
 
-// texts returns an array of C strings that ends with a null.
-func (p *program) texts(list []string) []uintptr {
-	array := make([]uintptr, len(list)+1)
-	for i, s := range list {
-		array[i] = p.text(s)
-	}
-	return array
-}
-
 // failure describes the failure of the call at index.
 func (p *program) failure(index int32, errno syscall.Errno) error {
 	if index < 0 || int(index) >= len(p.calls) {
 		return errno
 	}
 	c := p.calls[index]
-	return fmt.Errorf("%s: %w", strings.TrimSpace(c.purpose+" "+c.subject), errno)
+	err := fmt.Errorf("%s: %w", strings.TrimSpace(c.purpose+" "+c.subject), errno)
+	if c.advice != "" {
+		err = fmt.Errorf("%w; %s", err, c.advice)
+	}
+	return err
 }

@@ -26,24 +26,28 @@ type rootfs struct {
 	mounts []mount
 	// sources holds, for each mount, the call that yields its detached tree, if it has one.
 	sources []*call
-	made    map[string]bool
+	loans   []loan
+	// lent holds the same for each loan.
+	lent []*call
+	made map[string]bool
 }
 
 // detach takes copies of the host's trees. It comes before the change of user,
-// who might not reach them. workspace is a tree that is detached already, or -1.
-func (r *rootfs) detach(workspace int) {
+// who might not reach them. detached has, by target, those that the shim has taken.
+func (r *rootfs) detach(detached map[string]int) {
 	r.to("leave the host's mounts", "")
 	r.call(unix.SYS_MOUNT, 0, r.text("/"), 0, unix.MS_REC|unix.MS_PRIVATE)
 	r.sources = make([]*call, len(r.mounts))
 	for i, m := range r.mounts {
 		r.to("open", m.Source)
-		switch {
-		case m.Target == workspaceDir && workspace >= 0:
-			r.sources[i] = r.call(unix.SYS_DUP, uintptr(workspace))
-		case m.Source != "" && m.Kind != symlink:
+		switch tree, ok := detached[m.Target]; {
+		case ok && m.Target == workspaceDir:
+			r.sources[i] = r.call(unix.SYS_DUP, uintptr(tree))
+		case m.Source != "" && m.Kind != symlink && m.Kind != keptLink:
 			r.sources[i] = r.call(unix.SYS_OPEN_TREE, atCWD, r.text(m.Source), cloneTree)
 		}
 	}
+	r.detachLoans(detached)
 }
 
 // build makes the new root. Every path is resolved inside it, so no link leads back to the host.
@@ -64,13 +68,17 @@ func (r *rootfs) build(user drivers.User) {
 	r.mkdir("/dev/shm")
 	r.mountNew("tmpfs", "/dev/shm", unix.MS_NODEV, "mode=1777")
 	for name, target := range map[string]string{
-		"/dev/ptmx": "pts/ptmx", "/dev/fd": "/proc/self/fd", "/var/tmp": "/tmp",
+		"/dev/ptmx": "pts/ptmx", "/dev/fd": "/proc/self/fd", varTmp: "/tmp",
 		"/dev/stdin": "fd/0", "/dev/stdout": "fd/1", "/dev/stderr": "fd/2",
 	} {
 		r.link(name, target)
 	}
 	for i, m := range r.mounts {
 		r.place(m, r.sources[i])
+	}
+	for _, l := range r.loans {
+		r.to("make a place for", l.Target)
+		r.makePoint(l.Target, l.IsFile)
 	}
 	r.replace("/etc/passwd", fmt.Sprintf("%[1]s:x:%[2]d:%[3]d:%[1]s:%[4]s:/bin/sh\nroot:x:0:0:root:/root:/bin/false\nnobody:x:65534:65534:nobody:/:/bin/false\n",
 		userName, user.UID, user.GID, homeDir))
@@ -86,6 +94,7 @@ func (r *rootfs) build(user drivers.User) {
 			r.seal(m.Target).ignoring(unreachable()...)
 		}
 	}
+	r.attachLoans()
 }
 
 // unreachable are the errors that show that the workload could not reach a path either.
@@ -94,7 +103,7 @@ func unreachable() []unix.Errno { return []unix.Errno{unix.ENOENT, unix.EACCES} 
 func (r *rootfs) place(m mount, source *call) {
 	r.to("mount", m.Target)
 	switch m.Kind {
-	case symlink:
+	case symlink, keptLink:
 		r.link(m.Target, m.Source)
 	case coveredTree:
 		r.mountNew("tmpfs", m.Target, unix.MS_NODEV, "mode=755").ignoring(unreachable()...)
@@ -105,15 +114,25 @@ func (r *rootfs) place(m mount, source *call) {
 	}
 }
 
+// makePoint makes something to mount on, unless it is there.
+func (r *rootfs) makePoint(path string, isFile bool) {
+	if !isFile {
+		r.mkdir(path)
+		return
+	}
+	r.mkdir(filepath.Dir(path))
+	r.call(unix.SYS_MKNODAT, atCWD, r.text(path), unix.S_IFREG|0o644).ignoring(unix.EEXIST, unix.EROFS)
+}
+
+// move mounts the tree that source yields. If target is a link, a file goes over the link itself.
+func (r *rootfs) move(source *call, target string) {
+	source.feeding(r.call(unix.SYS_MOVE_MOUNT, 0, r.text(""), atCWD, r.text(target), unix.MOVE_MOUNT_F_EMPTY_PATH))
+}
+
 // attach mounts a detached tree.
 func (r *rootfs) attach(m mount, source *call) {
-	if m.Kind == readOnlyFile || m.Kind == device {
-		r.mkdir(filepath.Dir(m.Target))
-		r.call(unix.SYS_MKNODAT, atCWD, r.text(m.Target), unix.S_IFREG|0o644).ignoring(unix.EEXIST, unix.EROFS)
-	} else {
-		r.mkdir(m.Target)
-	}
-	source.feeding(r.call(unix.SYS_MOVE_MOUNT, 0, r.text(""), atCWD, r.text(m.Target), unix.MOVE_MOUNT_F_EMPTY_PATH))
+	r.makePoint(m.Target, m.Kind == readOnlyFile || m.Kind == device)
+	r.move(source, m.Target)
 	switch m.Kind {
 	case readOnlyTree, readOnlyFile:
 		r.restrict(m.Target, unix.AT_RECURSIVE, noPrivilege|unix.MOUNT_ATTR_RDONLY)

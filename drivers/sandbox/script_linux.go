@@ -14,53 +14,65 @@ type descriptors struct {
 	// control is init's end of its socket to the shim, and shim the other end.
 	control, shim int
 	files         drivers.Files
-	// workspace is a detached tree, or -1.
-	workspace int
-	cgroups   []int
+	// trees has, by target, the sources that the shim has detached.
+	trees   map[string]int
+	cgroups []int
 }
 
-// script is everything that the two forks do, worked out beforehand.
+// script is everything that the forks do, worked out beforehand.
 type script struct {
 	program
-	// The calls are in three parts: init makes the box, up to childStart; its
-	// child gets ready to exec, up to initStart; and init lets go of what it no longer needs.
-	childStart, initStart int
-	// files are the C strings to try to execute, in order. A probe tries none.
-	files     []uintptr
-	argv, env uintptr
-	// shellArgv runs the file that is put in its second place with the shell.
-	shellArgv []uintptr
-	probe     bool
-	control   uintptr
+	// Init makes the box, its child gets ready to exec, and init lets go of what it no longer needs.
+	making, child, shedding span
+	// A session has a keeper, whose child is the guest.
+	keeper, guest span
+	// image is the workload's command. A keeper reads its own into its copy of inbox.
+	image, inbox []uintptr
+	childrenFile uintptr
+	control      uintptr
 
 	allSignals, oldSignals uint64
 	// Buffers for system calls, since the forks have no stack to spare.
 	polls         [2]unix.PollFd
+	vector        unix.Iovec
+	message       unix.Msghdr
+	rights        [rightsSize / 8]uint64
 	report        report
 	status        int32
 	defaultAction [4]uint64 // a struct sigaction
 	buffer        [unsafe.Sizeof(unix.SignalfdSiginfo{})]byte
 }
 
-func newScript(p plan, fds descriptors) *script {
-	s := &script{control: uintptr(fds.control), allSignals: math.MaxUint64, probe: len(p.Command.Argv) == 0}
-	s.to("wait for the shim", "")
-	s.call(unix.SYS_CLOSE, uintptr(fds.shim))
-	s.call(unix.SYS_READ, s.control, address(&s.program, &s.buffer), 1)
-	s.call(unix.SYS_UMASK, 0o022)
-	s.yieldMemory()
-	root := rootfs{program: &s.program, mounts: p.Mounts, made: map[string]bool{}}
-	root.detach(fds.workspace)
-	s.becomeUser(p.Identity)
-	root.build(p.Identity.Inside)
-	s.nameAndConnect()
-	s.confine(p.Identity)
+// span is a part of the calls.
+type span struct{ from, to int }
 
-	s.childStart = len(s.calls)
-	s.prepareExec(p.Command, fds)
+func (s *script) part(write func()) span {
+	from := len(s.calls)
+	write()
+	return span{from, len(s.calls)}
+}
 
-	s.initStart = len(s.calls)
-	s.shedDescriptors(fds)
+func newScript(p plan, fds descriptors, inbox []uintptr) *script {
+	s := &script{control: uintptr(fds.control), allSignals: math.MaxUint64, image: newImage(p.Command, 0), inbox: inbox}
+	s.making = s.part(func() {
+		s.to("wait for the shim", "")
+		s.call(unix.SYS_CLOSE, uintptr(fds.shim))
+		s.call(unix.SYS_READ, s.control, address(&s.program, &s.buffer), 1)
+		s.call(unix.SYS_UMASK, 0o022)
+		s.yieldMemory()
+		root := rootfs{program: &s.program, mounts: p.Mounts, loans: p.Loans, made: map[string]bool{}}
+		root.detach(fds.trees)
+		s.becomeUser(p.Identity)
+		root.build(p.Identity.Inside)
+		s.nameAndConnect()
+		s.confine(p.sharesFiles())
+		root.checkLoans(p.Identity.Host)
+	})
+	s.child = s.part(func() {
+		s.prepareExec(p.Command.Dir, [3]uintptr{fds.files.Stdin.Fd(), fds.files.Stdout.Fd(), fds.files.Stderr.Fd()}, fds.cgroups, s.control)
+	})
+	s.shedding = s.part(func() { s.shedDescriptors(fds) })
+	s.prepareSessions(p.Command.Dir, len(fds.cgroups))
 	return s
 }
 
@@ -98,7 +110,7 @@ func (s *script) nameAndConnect() {
 }
 
 // confine takes from init, and so from the workload, all that it needed to make the box.
-func (s *script) confine(id identity) {
+func (s *script) confine(noSetID bool) {
 	s.to("drop privileges", "")
 	s.call(unix.SYS_PRLIMIT64, 0, unix.RLIMIT_CORE, address(&s.program, &[2]uint64{}))
 	for capability := range uintptr(unix.CAP_LAST_CAP + 4) { // a few to spare for later kernels
@@ -111,7 +123,7 @@ func (s *script) confine(id identity) {
 	s.call(unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 0)
 	s.shutOutSockets()
 	s.to("install the seccomp filter", "")
-	filter := seccompFilter(id.Borrowed)
+	filter := seccompFilter(noSetID)
 	s.call(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, address(&s.program, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}))
 }
 
@@ -136,39 +148,35 @@ func (s *script) shutOutSockets() {
 	ruleset.feeding(s.call(unix.SYS_LANDLOCK_RESTRICT_SELF))
 }
 
-func (s *script) prepareExec(c drivers.Command, fds descriptors) {
+// prepareExec makes a fork of init into what a command starts as. Only control stays open beside its standard files.
+func (s *script) prepareExec(dir string, stdio [3]uintptr, cgroups []int, control uintptr) {
 	s.to("join the cgroup", "")
-	for _, fd := range fds.cgroups {
+	for _, fd := range cgroups {
 		s.call(unix.SYS_WRITE, uintptr(fd), s.text("0"), 1)
 	}
 	s.to("set up the command", "")
 	s.call(unix.SYS_SETSID)
-	for fd, file := range []uintptr{fds.files.Stdin.Fd(), fds.files.Stdout.Fd(), fds.files.Stderr.Fd()} {
+	for fd, file := range stdio {
 		s.call(unix.SYS_DUP3, file, uintptr(fd))
 	}
-	if fds.files.TTY {
-		s.call(unix.SYS_IOCTL, 0, unix.TIOCSCTTY)
-	}
+	s.call(unix.SYS_IOCTL, 0, unix.TIOCSCTTY).ignoring(unix.ENOTTY)
 	// Closing on exec is too late: the starting folder or the command could be a link through /proc/self/fd.
-	s.call(unix.SYS_CLOSE_RANGE, 3, s.control-1).ignoring(unix.EINVAL)
-	s.call(unix.SYS_CLOSE_RANGE, s.control+1, math.MaxUint32)
-	s.to("enter the starting folder", c.Dir)
-	s.call(unix.SYS_CHDIR, s.text(c.Dir))
-	if s.probe {
-		return
-	}
-	s.shellArgv = s.texts(append([]string{drivers.Shell}, c.Argv...))
-	s.argv, s.env = address(&s.program, &s.texts(c.Argv)[0]), address(&s.program, &s.texts(c.Env)[0])
-	for _, file := range c.Candidates() {
-		s.files = append(s.files, s.text(file))
-	}
+	s.call(unix.SYS_CLOSE_RANGE, 3, control-1).ignoring(unix.EINVAL)
+	s.call(unix.SYS_CLOSE_RANGE, control+1, math.MaxUint32)
+	s.to("enter the starting folder", dir)
+	s.call(unix.SYS_CHDIR, s.text(dir))
 }
 
-// Where init keeps its descriptors once the workload has started.
+// Where init keeps its descriptors once the workload has started, and where those of a session then arrive.
 const (
 	initControl = iota
 	initLock
 	initChildren
+	sessionControl
+	sessionStdin
+	sessionStdout
+	sessionStderr
+	sessionCgroups
 )
 
 func (s *script) shedDescriptors(fds descriptors) {
@@ -179,4 +187,23 @@ func (s *script) shedDescriptors(fds descriptors) {
 	childSignal := uint64(1) << (unix.SIGCHLD - 1)
 	s.call(unix.SYS_SIGNALFD4, ^uintptr(0), address(&s.program, &childSignal), unsafe.Sizeof(childSignal))
 	s.polls = [2]unix.PollFd{{Fd: initControl, Events: unix.POLLIN}, {Fd: initChildren, Events: unix.POLLIN}}
+	s.vector = unix.Iovec{Base: &s.buffer[0], Len: 1}
+	s.message = unix.Msghdr{Iov: &s.vector, Iovlen: 1, Control: (*byte)(unsafe.Pointer(&s.rights))}
+}
+
+// prepareSessions writes the calls of a session's keeper, and those of its child.
+func (s *script) prepareSessions(dir string, cgroups int) {
+	s.keeper = s.part(func() {
+		s.to("keep the session", "")
+		s.call(unix.SYS_DUP3, sessionControl, initControl)
+		s.call(unix.SYS_PRCTL, unix.PR_SET_CHILD_SUBREAPER, 1)
+	})
+	var entrances []int
+	for i := range cgroups {
+		entrances = append(entrances, sessionCgroups+i)
+	}
+	s.guest = s.part(func() {
+		s.prepareExec(dir, [3]uintptr{sessionStdin, sessionStdout, sessionStderr}, entrances, sessionControl)
+	})
+	s.childrenFile = s.text("/proc/thread-self/children")
 }

@@ -18,6 +18,8 @@ import (
 var (
 	// ErrLost means that the shim is gone and left no exit record. The box has been destroyed.
 	ErrLost = errors.New("the run's shim ended without recording an exit")
+	// ErrEnded means that there is no running box to attach to.
+	ErrEnded = errors.New("the run has ended")
 
 	errDetached = errors.New("detached from the run")
 )

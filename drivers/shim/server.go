@@ -6,15 +6,17 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"github.com/cloopd/cloopd/drivers/attach"
 )
 
 // server answers the Handles of one shim.
 type server struct {
-	workload *workload
-	logSize  *progress
-	watchers sync.WaitGroup
+	workload           *workload
+	logSize            *progress
+	watchers, sessions sync.WaitGroup
 
-	// mu orders the arrival of watchers against the end.
+	// mu orders the arrival of watchers and sessions against the end.
 	mu     sync.Mutex
 	record []byte
 	ended  chan struct{} // closed once record is set
@@ -42,8 +44,11 @@ func (s *server) open(conn *net.UnixConn) {
 		s.watch(conn, requests)
 		return
 	}
-	if opening.Verb == verbStdin {
-		s.workload.input.copyFrom(io.MultiReader(requests.Buffered(), conn))
+	switch rest := io.MultiReader(requests.Buffered(), conn); opening.Verb {
+	case verbStdin:
+		s.workload.input.copyFrom(rest)
+	case verbAttach:
+		s.attach(opening.Attach, attach.NewConn[attach.Output, attach.Input](rest, conn))
 	}
 	conn.Close()
 }
@@ -99,4 +104,5 @@ func (s *server) finish(record []byte) {
 	close(s.ended)
 	s.mu.Unlock()
 	s.watchers.Wait()
+	s.dismiss()
 }

@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/internal/disk"
 	"github.com/cloopd/cloopd/drivers/internal/reexec"
 )
 
@@ -25,6 +26,7 @@ func Start(ctx context.Context, d drivers.Driver, job drivers.Job) (*Handle, err
 		return nil, fmt.Errorf("the %s driver is unavailable: %s", d.Name(), reason)
 	}
 	o := order{Driver: d.Name(), LogCap: job.LogCap, Limits: job.Limits, Stdin: job.Stdin, TTY: job.TTY, Rows: job.Rows, Cols: job.Cols, FenceAt: job.Fence}
+	o.Places = disk.Places{Dir: job.Dir, Workspace: job.Workspace, Cache: job.Cache}
 	// The shim starts up while the driver prepares. It exits if it gets no order.
 	process, conn, err := spawn(job)
 	if err != nil {

@@ -7,19 +7,21 @@ import (
 	"syscall"
 
 	"github.com/creack/pty"
+	"golang.org/x/sys/unix"
 
 	"github.com/cloopd/cloopd/drivers"
 	"github.com/cloopd/cloopd/drivers/spool"
+	"github.com/cloopd/cloopd/policy"
 )
 
-// connect makes the workload's standard files and starts to log what comes out of them.
-// After an error the shim exits, so nothing is closed here.
-func connect(o order, out *output) (files drivers.Files, in *input, err error) {
-	if o.TTY {
-		return connectTerminal(o, out)
+// connect makes a command's standard files, and has out collect what comes out of them. Terminal is nil
+// for pipes. Only a lack of descriptors makes it fail, after which finalizers close what it made.
+func connect(stdin bool, terminal *policy.Terminal, out *streams) (files drivers.Files, in *input, err error) {
+	if terminal != nil {
+		return connectTerminal(*terminal, out)
 	}
 	in = &input{}
-	if o.Stdin {
+	if stdin {
 		in.file, files.Stdin, err = pipe(1)
 	} else {
 		files.Stdin, err = os.Open(os.DevNull)
@@ -39,6 +41,8 @@ func connect(o order, out *output) (files drivers.Files, in *input, err error) {
 
 // pipe returns the end of a new pipe that the shim keeps (0 to read, 1 to write), and the workload's.
 func pipe(keep int) (ours, theirs *os.File, err error) {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
 	var ends [2]int
 	if err := syscall.Pipe(ends[:]); err != nil {
 		return nil, nil, fmt.Errorf("make a pipe: %w", err)
@@ -50,13 +54,13 @@ func pipe(keep int) (ours, theirs *os.File, err error) {
 	return ours, theirs, err
 }
 
-func connectTerminal(o order, out *output) (drivers.Files, *input, error) {
+func connectTerminal(size policy.Terminal, out *streams) (drivers.Files, *input, error) {
 	blocking, terminal, err := pty.Open()
 	if err != nil {
 		return drivers.Files{}, nil, fmt.Errorf("open a terminal: %w", err)
 	}
 	defer blocking.Close()
-	fd, err := syscall.Dup(int(blocking.Fd()))
+	fd, err := unix.FcntlInt(blocking.Fd(), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
 		return drivers.Files{}, nil, fmt.Errorf("open a terminal: %w", err)
 	}
@@ -65,7 +69,7 @@ func connectTerminal(o order, out *output) (drivers.Files, *input, error) {
 		return drivers.Files{}, nil, err
 	}
 	in := &input{file: master, terminal: true}
-	in.resize(cmp.Or(o.Rows, 24), cmp.Or(o.Cols, 80))
+	in.resize(cmp.Or(size.Rows, 24), cmp.Or(size.Cols, 80))
 	out.collect(spool.Stdout, master)
 	return drivers.Files{Stdin: terminal, Stdout: terminal, Stderr: terminal, TTY: true}, in, nil
 }

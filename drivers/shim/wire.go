@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cloopd/cloopd/drivers/attach"
+	"github.com/cloopd/cloopd/drivers/internal/disk"
 	"github.com/cloopd/cloopd/policy"
 )
 
@@ -40,6 +42,7 @@ type order struct {
 	Plan       json.RawMessage
 	LogCap     int64
 	Limits     policy.Limits
+	Places     disk.Places
 	Stdin, TTY bool
 	Rows, Cols uint16
 	// FenceAt is a reading of host.Uptime, or zero for a job without a fence.
@@ -50,8 +53,9 @@ type order struct {
 type verb string
 
 const (
-	verbWatch      verb = "watch" // opens a connection for further requests and for events
-	verbStdin      verb = "stdin" // opens a connection whose remaining bytes are input
+	verbWatch      verb = "watch"  // opens a connection for further requests and for events
+	verbStdin      verb = "stdin"  // opens a connection whose remaining bytes are input
+	verbAttach     verb = "attach" // opens a connection whose remaining bytes are a session of package attach
 	verbCloseStdin verb = "close-stdin"
 	verbSignal     verb = "signal"
 	verbStop       verb = "stop"
@@ -66,7 +70,8 @@ type request struct {
 	Grace      time.Duration  `json:",omitempty"`
 	Rows, Cols uint16         `json:",omitempty"`
 	// FenceAt is absolute, so a renewal that is delayed on its way gains no time.
-	FenceAt time.Duration `json:",omitempty"`
+	FenceAt time.Duration  `json:",omitempty"`
+	Attach  attach.Request `json:",omitzero"`
 }
 
 // event goes from a shim to each watcher. The last one carries the exit record.

@@ -21,6 +21,8 @@ type workload struct {
 	box    drivers.Box
 	input  *input
 	limits policy.Limits
+	// quota is nil without a disk limit.
+	quota *quota
 
 	fenceAt          atomic.Int64 // a reading of host.Uptime
 	timedOut, fenced atomic.Bool
@@ -28,12 +30,22 @@ type workload struct {
 
 // begin launches the workload that o orders.
 func begin(o order, out *output, lock *os.File) (*workload, error) {
+	q := newQuota(o)
+	if refusal := q.admit(); refusal != nil {
+		exit := drivers.Failed(refusal)
+		exit.OutOfDisk, exit.Message = true, exit.Failure
+		return unlaunched(exit), nil
+	}
 	if o.FenceAt != 0 && o.FenceAt <= host.Uptime() {
 		w := unlaunched(drivers.Killed(syscall.SIGKILL))
 		w.fenced.Store(true)
 		return w, nil
 	}
-	files, in, err := connect(o, out)
+	var terminal *policy.Terminal
+	if o.TTY {
+		terminal = &policy.Terminal{Rows: o.Rows, Cols: o.Cols}
+	}
+	files, in, err := connect(o.Stdin, terminal, &out.streams)
 	if err != nil {
 		return nil, err
 	}
@@ -43,7 +55,8 @@ func begin(o order, out *output, lock *os.File) (*workload, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &workload{box: box, input: in, limits: o.Limits}
+	w := &workload{box: box, input: in, limits: o.Limits, quota: q}
+	q.watch(box)
 	if o.Limits.Timeout > 0 {
 		go w.enforceTimeout()
 	}
@@ -90,10 +103,14 @@ func (w *workload) stop(grace time.Duration) {
 	}()
 }
 
-func (w *workload) enforceTimeout() {
+func (w *workload) awaitStart() {
 	if slow, ok := w.box.(drivers.Starter); ok {
 		<-slow.Started()
 	}
+}
+
+func (w *workload) enforceTimeout() {
+	w.awaitStart()
 	await(after(w.limits.Timeout.Std()))
 	w.timedOut.Store(true)
 	w.stop(timeoutGrace)
@@ -123,11 +140,15 @@ func await(t time.Duration) {
 // wait returns the box's exit, with the cause if the shim or a limit ended it.
 func (w *workload) wait() drivers.Exit {
 	exit := w.box.Wait()
+	timedOut, fenced := w.timedOut.Load(), w.fenced.Load() // before the last reading, which takes time
+	excess := w.quota.settle()
 	switch {
 	case exit.Failure != "":
-	case w.fenced.Load() && exit.Signal == int(syscall.SIGKILL):
+	case fenced && exit.Signal == int(syscall.SIGKILL):
 		exit.Fenced, exit.Message = true, "killed because its node could not renew the run's claim in time"
-	case w.timedOut.Load():
+	case excess != nil:
+		exit.OutOfDisk, exit.Code, exit.Message = true, drivers.Killed(syscall.SIGKILL).Code, excess.Error()
+	case timedOut:
 		exit.TimedOut, exit.Code = true, drivers.CodeTimeout
 		exit.Message = fmt.Sprintf("timed out after %v; raise it with --timeout", w.limits.Timeout)
 	case exit.OutOfMemory:

@@ -10,6 +10,12 @@ import (
 // Start runs this binary under the name role, in a session of its own and with none of
 // the caller's environment. files become descriptors 3 and up. label only shows in ps.
 func Start(role, label string, files ...*os.File) (*os.Process, error) {
+	return StartWith(syscall.SysProcAttr{}, role, label, files...)
+}
+
+// StartWith is Start with further attributes.
+func StartWith(attr syscall.SysProcAttr, role, label string, files ...*os.File) (*os.Process, error) {
+	attr.Setsid = true
 	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	if err != nil {
 		return nil, err
@@ -25,7 +31,7 @@ func Start(role, label string, files ...*os.File) (*os.Process, error) {
 		Dir:   "/",
 		Env:   []string{"GOMAXPROCS=1"},
 		Files: append([]*os.File{null, null, null}, files...),
-		Sys:   &syscall.SysProcAttr{Setsid: true},
+		Sys:   &attr,
 	})
 }
 

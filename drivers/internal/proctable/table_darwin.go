@@ -1,4 +1,4 @@
-package process
+package proctable
 
 import (
 	"bytes"
@@ -6,8 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// adoptOrphans does nothing: orphans go to launchd, and are found by their mark.
-func adoptOrphans() error { return nil }
+// AdoptOrphans does nothing: orphans go to launchd, and are found by their mark.
+func AdoptOrphans() error { return nil }
 
 // children maps each process to its children.
 func children() map[int][]int {
@@ -19,8 +19,8 @@ func children() map[int][]int {
 	return table
 }
 
-// marked lists the processes that were started with the K=V pair mark.
-func marked(mark string) (pids []int) {
+// Marked lists the processes that were started with the K=V pair mark.
+func Marked(mark string) (pids []int) {
 	all, _ := unix.SysctlKinfoProcSlice("kern.proc.all")
 	for _, p := range all {
 		if args, _ := unix.SysctlRaw("kern.procargs2", int(p.Proc.P_pid)); bytes.Contains(args, []byte(mark+"\x00")) {

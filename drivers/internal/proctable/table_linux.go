@@ -1,4 +1,4 @@
-package process
+package proctable
 
 import (
 	"bytes"
@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// adoptOrphans makes this process the parent of descendants whose own parent ends.
-func adoptOrphans() error {
+// AdoptOrphans makes this process the parent of descendants whose own parent ends.
+func AdoptOrphans() error {
 	return unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 }
 
@@ -35,8 +35,8 @@ func parentIn(stat []byte) (pid int, ok bool) {
 	return pid, err == nil
 }
 
-// marked lists the processes that were started with the K=V pair mark.
-func marked(mark string) (pids []int) {
+// Marked lists the processes that were started with the K=V pair mark.
+func Marked(mark string) (pids []int) {
 	for pid, environ := range eachProcess("environ") {
 		if bytes.Contains(environ, []byte(mark+"\x00")) {
 			pids = append(pids, pid)
