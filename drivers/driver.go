@@ -105,6 +105,10 @@ func (j Job) Unhonoured(unenforced map[string]string) error {
 	return nil
 }
 
+// SpareID is the host uid and gid of a root daemon's workloads. No distribution
+// gives it out, and it lies within the 65536 IDs that a container has.
+const SpareID = 65520
+
 // User is a host account.
 type User struct{ UID, GID int }
 
@@ -155,6 +159,12 @@ type Execer interface {
 	// The shim closes files once Exec returns, and leaves their Lock and Note nil. SIGKILL to the
 	// Box that it returns ends only that command's processes, and they all end with the workload.
 	Exec(argv, env []string, files Files) (Box, error)
+}
+
+// Resizer is a Box with a terminal of its own, which follows the size of the one in its Files.
+type Resizer interface {
+	// Resized says that the size has changed.
+	Resized()
 }
 
 // Detached is a Box whose processes do not descend from the shim.

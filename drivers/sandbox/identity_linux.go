@@ -13,9 +13,8 @@ import (
 const (
 	// boxID is the uid and gid that a workload sees as its own.
 	boxID = 1000
-	// spareID is the host uid and gid of a root daemon's workloads. No distribution
-	// gives it out, and it lies within the 65536 IDs that a container has.
-	spareID = 65520
+	// spareID is the host uid and gid of a root daemon's workloads.
+	spareID = drivers.SpareID
 )
 
 // identity is who a workload is.

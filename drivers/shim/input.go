@@ -6,6 +6,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cloopd/cloopd/drivers"
 )
 
 // endOfText is the key that ends a terminal's input at the start of a line, and else flushes the line.
@@ -15,6 +17,8 @@ const endOfText = "\x04"
 type input struct {
 	file     *os.File // nil if it takes none
 	terminal bool
+	// box is told of a new size, if it cares. It is nil until it has been launched.
+	box drivers.Box
 
 	// mu gives the file to one sender at a time.
 	mu      sync.Mutex
@@ -58,5 +62,8 @@ func (in *input) resize(rows, cols uint16) {
 		withFD(in.file, func(fd uintptr) {
 			_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: rows, Col: cols}) // fails only once it is hung up
 		})
+		if box, ok := in.box.(drivers.Resizer); ok {
+			box.Resized()
+		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/container"
 	"github.com/cloopd/cloopd/drivers/internal/reexec"
 	"github.com/cloopd/cloopd/drivers/process"
 	"github.com/cloopd/cloopd/drivers/sandbox"
@@ -86,6 +87,8 @@ func launch(driver string, plan []byte, files drivers.Files) (drivers.Box, error
 	switch driver {
 	case policy.DriverSandbox:
 		return sandbox.Launch(plan, files)
+	case policy.DriverContainer:
+		return container.Launch(plan, files)
 	case policy.DriverProcess:
 		return process.Launch(plan, files)
 	}

@@ -94,6 +94,7 @@ func (w *workload) session(r attach.Request, conn sessionConn) drivers.Exit {
 		return drivers.Failed(err)
 	}
 	defer box.Close()
+	in.box = box
 	ended := make(chan struct{})
 	defer close(ended)
 	go func() {

@@ -55,6 +55,7 @@ func begin(o order, out *output, lock *os.File) (*workload, error) {
 	if err != nil {
 		return nil, err
 	}
+	in.box = box
 	w := &workload{box: box, input: in, limits: o.Limits, quota: q}
 	q.watch(box)
 	if o.Limits.Timeout > 0 {

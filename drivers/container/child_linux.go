@@ -1,0 +1,185 @@
+package container
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/creack/pty"
+	"golang.org/x/sys/unix"
+
+	"github.com/cloopd/cloopd/drivers"
+)
+
+// child is a command that init runs.
+type child struct {
+	pid   int
+	input chan []byte
+	// stdin is nil for a command without input. outputs holds stdout, and stderr unless they are a terminal.
+	stdin   *os.File
+	outputs []*os.File
+	pumps   sync.WaitGroup
+	// reported is closed once the shim has been told of the end.
+	reported chan struct{}
+}
+
+// spawn starts the command, or returns nil and why it could not.
+func spawn(o order, out *replies) (*child, drivers.Exit) {
+	for target, want := range o.Mounted {
+		if info, err := os.Stat(target); err != nil || idOf(info) != want {
+			return nil, drivers.Failed(fmt.Errorf("the source of the mount at %s changed while the box was made", target))
+		}
+	}
+	if err := os.Chdir(o.Dir); err != nil {
+		return nil, drivers.Failed(fmt.Errorf("enter the starting folder %s: %w", o.Dir, errors.Unwrap(err)))
+	}
+	c := &child{input: make(chan []byte, window+1), reported: make(chan struct{})}
+	theirs, err := c.connect(o)
+	if err != nil {
+		return nil, drivers.Failed(err)
+	}
+	attr := &syscall.ProcAttr{Env: o.Env, Sys: &syscall.SysProcAttr{Setsid: true, Setctty: o.Terminal != nil}}
+	for _, f := range theirs {
+		defer f.Close()
+		attr.Files = append(attr.Files, f.Fd())
+	}
+	if c.pid, err = search(o.Command, attr); err != nil {
+		return nil, drivers.NotStarted(o.Argv[0], err)
+	}
+	// The kernel then kills the workload rather than init, which has to report it.
+	_ = os.WriteFile("/proc/"+strconv.Itoa(c.pid)+"/oom_score_adj", []byte("1000"), 0)
+	for i, output := range c.outputs {
+		c.pumps.Go(func() { pump(output, kindStdout+kind(i), out) })
+	}
+	go c.feed(o.Terminal == nil, out)
+	return c, drivers.Exit{}
+}
+
+// connect returns the command's standard files, and keeps their other ends.
+func (c *child) connect(o order) ([]*os.File, error) {
+	if o.Terminal != nil {
+		blocking, terminal, err := pty.Open()
+		if err != nil {
+			return nil, fmt.Errorf("open a terminal: %w", err)
+		}
+		defer blocking.Close()
+		if c.stdin, err = duplicate(blocking); err != nil {
+			return nil, err
+		}
+		c.outputs = []*os.File{c.stdin}
+		setSize(c.stdin, *o.Terminal)
+		return []*os.File{terminal, terminal, terminal}, nil
+	}
+	theirs, errs := make([]*os.File, 3), make([]error, 3)
+	if o.Stdin {
+		theirs[0], c.stdin, errs[0] = os.Pipe()
+	} else {
+		theirs[0], errs[0] = os.Open(os.DevNull)
+	}
+	c.outputs = make([]*os.File, 2)
+	for i := range c.outputs {
+		c.outputs[i], theirs[i+1], errs[i+1] = os.Pipe()
+	}
+	return theirs, cmp.Or(errs...)
+}
+
+// search starts the first of the command's candidates that can be executed, as a shell would.
+func search(command drivers.Command, attr *syscall.ProcAttr) (pid int, err error) {
+	var denied error
+	for _, file := range command.Candidates() {
+		if err = unix.Access(file, unix.F_OK); err == nil {
+			pid, err = syscall.ForkExec(file, command.Argv, attr)
+		}
+		switch {
+		case errors.Is(err, unix.ENOEXEC):
+			return syscall.ForkExec(drivers.Shell, slices.Concat([]string{drivers.Shell, file}, command.Argv[1:]), attr)
+		case errors.Is(err, unix.EACCES):
+			denied = err
+		case !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ENOTDIR):
+			return pid, err
+		}
+	}
+	return 0, cmp.Or(denied, error(unix.ENOENT))
+}
+
+func setSize(terminal *os.File, s size) {
+	withFD(terminal, func(fd int) {
+		_ = unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: s.Rows, Col: s.Cols}) // fails only once it is hung up
+	})
+}
+
+func pump(output *os.File, k kind, out *replies) {
+	for buf := make([]byte, chunk); ; {
+		n, err := output.Read(buf)
+		if n > 0 {
+			out.send(frame(k, buf[:n]))
+		}
+		if err != nil {
+			return
+		}
+	}
+}
+
+func (c *child) feed(closable bool, out *replies) {
+	for data := range c.input {
+		if len(data) == 0 && closable {
+			c.stdin.Close()
+		}
+		_, _ = c.stdin.Write(data) // a workload is free to close its input
+		out.send(frame(kindConsumed, nil))
+	}
+}
+
+// killAll kills the whole box from its init, and else the command's session.
+func (c *child) killAll() {
+	if os.Getpid() == 1 {
+		_ = unix.Kill(-1, unix.SIGKILL) // there may be none
+		return
+	}
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil {
+			if session, _ := unix.Getsid(pid); session == c.pid {
+				_ = unix.Kill(pid, unix.SIGKILL)
+			}
+		}
+	}
+}
+
+// wait collects orphans until the command ends, then kills the rest and sends the last output.
+func (c *child) wait() (exit drivers.Exit) {
+	for ended := false; ; {
+		var status syscall.WaitStatus
+		pid, err := syscall.Wait4(-1, &status, syscall.WALL, nil)
+		if errors.Is(err, unix.ECHILD) {
+			break
+		}
+		if pid == c.pid && !ended {
+			exit, ended = drivers.Ended(status), true
+		}
+		if ended {
+			c.killAll()
+		}
+	}
+	if os.Getpid() != 1 {
+		for _, output := range c.outputs { // a process that left the session may hold them open
+			_ = output.SetReadDeadline(time.Now().Add(time.Second))
+		}
+	} else if exit.Code != 0 {
+		exit.OutOfMemory = cgroupOf("self").killedForMemory()
+	}
+	c.pumps.Wait()
+	return exit
+}
+
+func (g cgroup) killedForMemory() bool {
+	_, count, found := strings.Cut(g.read("memory", "memory.oom_control", "memory.events"), "\noom_kill ")
+	return found && !strings.HasPrefix(count, "0")
+}

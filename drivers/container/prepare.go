@@ -1,0 +1,95 @@
+package container
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/policy"
+)
+
+// plan is all that the shim needs to make one box.
+type plan struct {
+	Job   drivers.Job
+	Image policy.Image
+	// Cosign is set if the job's policy has a key.
+	Engine, Cosign engine
+	State          state
+	// Container lacks only its image.
+	Container container
+	// Cache is its path in the box, or empty. Env wins over the image's.
+	Cache   string
+	Env     []string
+	Mounted map[string]fileID
+	// Verified says that the runtime's claims were borne out, and HostKernel that the box's processes are the host's.
+	Verified, HostKernel bool
+}
+
+// recordFile, in an attempt's folder, holds the engine that may have a container for it.
+const recordFile = "container.json"
+
+// Prepare implements drivers.Driver.
+func (d *Driver) Prepare(job drivers.Job) (any, error) {
+	found := d.found.Load()
+	p, err := d.plan(found, job)
+	if err != nil {
+		return nil, err
+	}
+	if err := p.layOut(outermost(d.config.Hide)); err != nil {
+		return nil, err
+	}
+	if _, err := p.Container.argv(); err != nil {
+		return nil, err
+	}
+	// A proxy's address may hold a password, and removing a container needs none.
+	record, _ := json.Marshal(engine{p.Engine.Path, slices.DeleteFunc(slices.Clone(p.Engine.Env), isProxy)})
+	return p, os.WriteFile(filepath.Join(job.Dir, recordFile), record, 0o600)
+}
+
+// plan refuses what cannot be honoured, and settles all but the box's files.
+func (d *Driver) plan(found *findings, job drivers.Job) (p *plan, err error) {
+	switch {
+	case found.Pending || found.Unavailable != "":
+		return nil, errors.New(cmp.Or(found.Unavailable, "the engine has not been looked at yet"))
+	case found.Isolation.Verdict == policy.Contradicted:
+		return nil, fmt.Errorf("the runtime %s is not what its name says: %s", d.config.Runtime, found.Isolation.Evidence)
+	case job.Image == "":
+		return nil, errors.New("a container needs an image; name one with --image")
+	}
+	if err := cmp.Or(job.Unhonoured(found.Unenforced), job.Images.Permit(job.Image)); err != nil {
+		return nil, err
+	}
+	p = &plan{
+		Job: job, Engine: found.engine, State: d.state(), Container: found.base,
+		Verified: found.Isolation.Verdict == policy.Verified, HostKernel: found.hostKernel,
+		// Without EMAIL git refuses to commit.
+		Env: []string{"HOME=" + homeDir, "USER=" + userName, "LOGNAME=" + userName, "EMAIL=" + userName + "@" + hostName},
+	}
+	if p.Image, err = policy.ParseImage(job.Image); err != nil {
+		return nil, err
+	}
+	if job.Images.Key != "" {
+		var ok bool
+		if p.Cosign, ok = findProgram("cosign", d.config.Env); !ok {
+			return nil, errors.New("the setting image-key requires a signature, and cosign is not on the node's PATH; install it")
+		}
+	}
+	if len(job.GPUs) > 0 {
+		p.Env = append(p.Env, drivers.GPUEnv(job.GPUs)...)
+	}
+	c := &p.Container
+	c.Dir, c.Limits, c.User = job.Dir, job.Limits, *cmp.Or(job.User, &c.User)
+	if own := os.Geteuid(); own != 0 {
+		if c.User.UID != own {
+			return nil, fmt.Errorf("a node that runs as uid %d cannot write a bind workspace as uid %d; use --workspace checkout, a node of your own, or one that runs as root", own, c.User.UID)
+		}
+		c.User = found.base.User
+	}
+	_, err = c.userArgs()
+	return p, err
+}
