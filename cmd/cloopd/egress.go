@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cloopd/cloopd/drivers/network"
 	"github.com/cloopd/cloopd/policy"
 )
 
@@ -81,6 +82,94 @@ func parsePorts(values []string) (ports []policy.PortRange, err error) {
 	return ports, nil
 }
 
+// The exit statuses of egress firewall, which keeps a denial apart from its own failure.
+const (
+	exitDenied    exitStatus = 1
+	exitNoVerdict exitStatus = 2
+)
+
 func (c *cli) firewallCommand() *cobra.Command {
-	return command("firewall", "Print the rules", 0, 0, func([]string) error { return nil })
+	var name, project, check string
+	var udp bool
+	var cmd *cobra.Command
+	cmd = command("firewall [--network public|none|GRANT --project NAME] [--check ADDR:PORT [--udp]]",
+		"Print the rules for a network, or judge one address: exit 0 allowed, 1 denied, 2 no verdict", 0, 0, func([]string) error {
+			checking := cmd.Flags().Changed("check")
+			to, err := netip.ParseAddrPort(check)
+			switch granted := name != policy.NetworkPublic && name != policy.NetworkNone; {
+			case checking && (err != nil || to.Port() == 0):
+				return misuse(cmd, "--check takes an address and a port, such as 10.1.2.3:443 or [fd00::1]:443, and not %.80q", check)
+			case udp && !checking:
+				return misuse(cmd, "--udp goes with --check")
+			case granted != (project != ""):
+				return misuse(cmd, "--network is public, none, or the name of a grant together with --project")
+			}
+			egress, err := c.egressNamed(name, project)
+			if err != nil {
+				return err
+			}
+			if checking {
+				return c.judge(egress.Compile(), to, map[bool]string{false: "tcp", true: "udp"}[udp])
+			}
+			return c.printRules(name, egress)
+		})
+	cmd.Flags().SortFlags = false
+	cmd.Flags().StringVar(&name, "network", policy.NetworkPublic, "public, none, or an egress grant's `name`")
+	cmd.Flags().StringVar(&project, "project", "", "the `name` of the project that has the grant")
+	cmd.Flags().StringVar(&check, "check", "", "judge a packet to `ADDR:PORT` from a box on this machine, without sending one")
+	cmd.Flags().BoolVar(&udp, "udp", false, "the packet is UDP, not TCP")
+	return cmd
+}
+
+// egressNamed returns what run --network NAME would allow. Only a grant needs the node.
+func (c *cli) egressNamed(name, project string) (*policy.Egress, error) {
+	if project == "" {
+		return &policy.Egress{Public: name == policy.NetworkPublic}, nil
+	}
+	if err := c.connect(); err != nil {
+		return nil, err
+	}
+	p, err := c.client.Project(c.ctx, project)
+	if err != nil {
+		return nil, err
+	}
+	for _, g := range p.Grants {
+		if g.Name == name && g.Egress != nil {
+			return g.Egress, nil
+		}
+	}
+	return nil, policy.Refuse(policy.NotFound, "project %s has no egress grant named %.80q", p.Name, name).Hint("cloopd grant ls --project %s", p.Name)
+}
+
+func (c *cli) printRules(name string, egress *policy.Egress) error {
+	shown := struct {
+		Network string         `json:"network"`
+		Egress  *policy.Egress `json:"egress"`
+		Table   string         `json:"table,omitempty"`
+		Rules   string         `json:"rules"`
+	}{Network: name, Egress: egress, Rules: "# A box with no network has only its own loopback, and needs no rules.\n"}
+	if name != policy.NetworkNone {
+		rules := network.Rules(egress.Compile())
+		shown.Table, shown.Rules = rules.Table, rules.String()
+	}
+	return c.show(shown, func() { fmt.Print(shown.Rules) })
+}
+
+func (c *cli) judge(filter *policy.Filter, to netip.AddrPort, protocol string) error {
+	around, err := network.Surroundings()
+	if err != nil {
+		return fmt.Errorf("list this machine's addresses: %w", err)
+	}
+	verdict := struct {
+		To       netip.AddrPort `json:"to"`
+		Protocol string         `json:"protocol"`
+		policy.Passage
+	}{to, protocol, filter.Evaluate(to, around)}
+	err = c.show(verdict, func() {
+		fmt.Printf("%s %s to %s: %s\n", map[bool]string{true: "allowed", false: "denied"}[verdict.Allowed], protocol, to, verdict.Reason)
+	})
+	if err == nil && !verdict.Allowed {
+		return exitDenied
+	}
+	return err
 }

@@ -51,8 +51,10 @@ func main() {
 	if err != nil && !bare {
 		c.report(err)
 		// These pass a workload's code on, so their own failure needs one that stands apart.
-		if status = 1; slices.Contains([]string{"run", "wait", "dev", "retry"}, cmd.Name()) {
+		if status = 1; slices.Contains([]string{"run", "wait", "dev", "retry", "attach"}, cmd.Name()) {
 			status = policy.ExitRefused
+		} else if cmd.Name() == "firewall" {
+			status = exitNoVerdict
 		}
 	}
 	os.Exit(int(status))
@@ -74,7 +76,7 @@ func (c *cli) root() *cobra.Command {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Runs:", []*cobra.Command{c.runCommand(), c.psCommand(), c.showCommand(), c.logsCommand(), c.waitCommand(), c.stopCommand(), c.retryCommand(), c.quarantineCommand()}},
+		{"Runs:", []*cobra.Command{c.runCommand(), c.psCommand(), c.showCommand(), c.logsCommand(), c.attachCommand(), c.waitCommand(), c.stopCommand(), c.retryCommand(), c.quarantineCommand()}},
 		{"Results:", []*cobra.Command{c.fetchCommand(), c.diffCommand(), c.applyCommand(), c.getCommand()}},
 		{"What runs may have:", []*cobra.Command{c.executorCommand(), c.projectCommand(), c.grantCommand(), c.egressCommand()}},
 		{"The mesh:", []*cobra.Command{c.devCommand(), c.upCommand(), c.inviteCommand(), c.statusCommand(), c.nodeCommand(), c.meshCommand(), c.auditCommand(), c.gcCommand()}},

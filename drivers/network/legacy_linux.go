@@ -83,7 +83,7 @@ func (l legacy) read() (hooks [unix.NF_INET_NUMHOOKS]uint32, entries []byte) {
 
 // steps reads the chain at an offset, up to its policy or its return. A chain's name is its offset.
 func (l legacy) steps(entries []byte, at int) (steps []step) {
-	matches := (l.selector+16+7)&^7 + 16 // past the offsets and the counters
+	matches := (l.selector+12+7)&^7 + 16 // past the offsets and the counters
 	for at >= 0 && at <= len(entries)-matches {
 		entry := entries[at:]
 		target, size := int(binary.NativeEndian.Uint16(entry[l.selector+4:])), int(binary.NativeEndian.Uint16(entry[l.selector+6:]))

@@ -90,8 +90,8 @@ func (l *loan) restore() error {
 	for _, addr := range l.Addresses {
 		temporary := addr.IP.To4() == nil && addr.Flags&unix.IFA_F_TEMPORARY != 0
 		addr.Flags &= unix.IFA_F_NODAD | unix.IFA_F_NOPREFIXROUTE | unix.IFA_F_MANAGETEMPADDR
-		if addr.Broadcast == nil {
-			addr.Broadcast = net.IPv4zero // or the library makes one up
+		if addr.Broadcast = addr.Broadcast.To4(); addr.Broadcast == nil {
+			addr.Broadcast = net.IPv4zero.To4() // or the library makes one up
 		}
 		when(!temporary, func() error { return netlink.AddrReplace(link, &addr) })
 	}
