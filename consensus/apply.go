@@ -98,6 +98,8 @@ func (c *change) apply(cmd *Command) error {
 		c.expire(cmd.Expire)
 	case cmd.Refusal != nil:
 		c.refusal(cmd.Refusal)
+	case cmd.Attach != nil:
+		return c.attach(cmd.Attach)
 	}
 	return nil
 }

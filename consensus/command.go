@@ -43,6 +43,7 @@ type Command struct {
 	Set     *Set         `json:"set,omitempty"`
 	Expire  *Expire      `json:"expire,omitempty"`
 	Refusal *Refusal     `json:"refusal,omitempty"`
+	Attach  *Attach      `json:"attach,omitempty"`
 }
 
 // Result is what applying a Command gave.
@@ -211,4 +212,13 @@ type Refusal struct {
 	Key  string `json:"key"`
 	Peer string `json:"peer"`
 	What string `json:"what"`
+}
+
+// Attach records that a session is about to open inside the current attempt of a run.
+type Attach struct {
+	AttemptRef
+	// Key makes recording idempotent.
+	Key   string   `json:"key"`
+	Argv  []string `json:"argv"`
+	Write bool     `json:"write,omitempty"`
 }

@@ -26,6 +26,8 @@ type meta struct {
 	Finished  int    `json:"finished"`
 	// Refusal is the key of the last refusal recorded.
 	Refusal string `json:"refusal,omitempty"`
+	// Attach is the key of the last session recorded.
+	Attach string `json:"attach,omitempty"`
 }
 
 // State is the replicated state. Its methods are safe for concurrent use, and what they return

@@ -94,7 +94,7 @@ func (c *cli) foreground(run *api.Run, from origin, signals <-chan os.Signal, on
 	}
 	status, failed, last := 0, 0, run
 	err := c.eachRun(ctx, run, func(member *api.Run) (err error) {
-		restore := c.attach(ctx, member)
+		restore := c.lendInput(ctx, member)
 		last, err = c.client.Follow(ctx, member, 1, out)
 		if restore(); err != nil {
 			return err

@@ -24,11 +24,11 @@ func terminalSize() policy.Terminal {
 	return policy.Terminal{Rows: 24, Cols: 80}
 }
 
-// attach connects this process's input and terminal to a run that asked for them, until restore is called.
-func (c *cli) attach(ctx context.Context, run *api.Run) (restore func()) {
+// lendInput connects this process's input and terminal to a run that asked for them, until restore is called.
+func (c *cli) lendInput(ctx context.Context, run *api.Run) (restore func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	if run.Terminal != nil {
-		go c.sendSizes(ctx, run.ID)
+		go sendSizes(ctx, func(size policy.Terminal) error { return c.client.Resize(ctx, run.ID, size) })
 	}
 	if !run.Stdin {
 		return cancel
@@ -37,13 +37,21 @@ func (c *cli) attach(ctx context.Context, run *api.Run) (restore func()) {
 	if run.Terminal == nil {
 		return cancel
 	}
+	cook := c.makeRaw()
+	return func() {
+		cancel()
+		cook()
+	}
+}
+
+// makeRaw has the input, if it is a terminal, pass every key on until restore is called.
+func (c *console) makeRaw() (restore func()) {
 	before, err := term.MakeRaw(int(os.Stdin.Fd()))
 	if err != nil {
-		return cancel // the input is not a terminal
+		return func() {}
 	}
 	c.setRaw(true)
 	return func() {
-		cancel()
 		_ = term.Restore(int(os.Stdin.Fd()), before) // it may have hung up
 		c.setRaw(false)
 	}
@@ -55,14 +63,14 @@ func (c *console) setRaw(raw bool) {
 	c.raw = raw
 }
 
-func (c *cli) sendSizes(ctx context.Context, id string) {
+func sendSizes(ctx context.Context, resize func(policy.Terminal) error) {
 	resized := make(chan os.Signal, 1)
 	signal.Notify(resized, syscall.SIGWINCH)
 	defer signal.Stop(resized)
 	for {
 		select {
 		case <-resized:
-			_ = c.client.Resize(ctx, id, terminalSize()) // the next change tries again
+			_ = resize(terminalSize()) // the next change tries again
 		case <-ctx.Done():
 			return
 		}

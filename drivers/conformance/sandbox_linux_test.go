@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/attach"
 	"github.com/cloopd/cloopd/drivers/sandbox"
 	"github.com/cloopd/cloopd/drivers/shim"
 )
@@ -85,6 +86,7 @@ func TestSandboxStartsWithNothingOfTheHostOpen(t *testing.T) {
 	if r := b.run(drivers.Job{Argv: []string{"/proc/self/exe", roleDialer, "tcp"}}); r.Code != drivers.CodeNotExecutable || r.stdout != "" {
 		t.Errorf("the host's binary ran: %+v", r)
 	}
+	b.start(drivers.Job{Argv: []string{"sleep", "600"}}).attach(attach.Request{Argv: []string{"/proc/self/exe", roleDialer, "tcp"}}).exits(drivers.CodeNotExecutable)
 }
 
 func TestSandboxSockets(t *testing.T) {

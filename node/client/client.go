@@ -61,12 +61,17 @@ func (c *Client) open(ctx context.Context, method, path string, body io.Reader) 
 	if resp.StatusCode/100 == 2 {
 		return &reply{ctx, resp.Body}, nil
 	}
+	return nil, failureOf(resp)
+}
+
+// failureOf reads and closes a reply that is not a success.
+func failureOf(resp *http.Response) error {
 	defer resp.Body.Close()
 	var failure api.Failure
 	if json.NewDecoder(resp.Body).Decode(&failure) != nil || failure.Error == nil {
-		return nil, fmt.Errorf("the daemon answered %s", resp.Status)
+		return fmt.Errorf("the daemon answered %s", resp.Status)
 	}
-	return nil, failure.Error
+	return failure.Error
 }
 
 func disconnected(ctx context.Context, err error) error {

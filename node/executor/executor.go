@@ -41,12 +41,14 @@ type Executor struct {
 	attempts map[mesh.AttemptID]*attempt
 	// began is closed and replaced when an attempt is added.
 	began chan struct{}
+	// sessions counts those that are open, by executor.
+	sessions map[string]int
 }
 
 // New adopts the attempts that an earlier daemon left in dir, and takes the leader's orders from then on.
 func New(m *mesh.Mesh, s *store.Store, dir string, offers *Offers, finishOffline func(string, *policy.Outcome) error) *Executor {
 	e := &Executor{mesh: m, store: s, dir: dir, offers: offers, finishOffline: finishOffline,
-		drivers: map[string]drivers.Driver{}, attempts: map[mesh.AttemptID]*attempt{}, began: make(chan struct{})}
+		drivers: map[string]drivers.Driver{}, attempts: map[mesh.AttemptID]*attempt{}, began: make(chan struct{}), sessions: map[string]int{}}
 	e.ctx, e.detach = context.WithCancel(context.Background())
 	for _, name := range policy.Drivers() {
 		e.drivers[name], _ = offers.Driver(policy.ExecutorDef{Name: name, Driver: name})
@@ -67,6 +69,7 @@ func New(m *mesh.Mesh, s *store.Store, dir string, offers *Offers, finishOffline
 	})
 	m.OnOrders(e.obey)
 	mesh.Accept(m, inputService, e.serveInput)
+	mesh.Accept(m, attachService, e.serveAttach)
 	mesh.Serve(m, resize, mesh.AnyMember, e.resize)
 	return e
 }

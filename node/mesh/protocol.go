@@ -50,6 +50,8 @@ const (
 	EditExecutor Method[EditExecutorRequest, struct{}]    = "edit-executor"
 	// Denounce records that the calling node refused a peer.
 	Denounce Method[consensus.Refusal, struct{}] = "denounce"
+	// Attached records a session that the calling node is about to open in one of its attempts.
+	Attached Method[AttachedRequest, struct{}] = "attached"
 )
 
 // What the leader answers, or for lack of one any trusted node: see Read.
@@ -213,4 +215,10 @@ func (m *Mesh) ProjectOf(ctx context.Context, caller policy.Caller, ref api.Proj
 		return policy.PrivateProject(caller, ref.Repository), nil
 	}
 	return Ask(ctx, m, Project, ProjectRequest{caller, ref.Project})
+}
+
+// AttachedRequest names who opens a session, as the asking node vouched.
+type AttachedRequest struct {
+	consensus.Attach
+	Caller policy.Caller `json:"caller"`
 }

@@ -47,6 +47,7 @@ func New(m *mesh.Mesh) *Scheduler {
 	lead(s, mesh.Status, mesh.AnyMember, (*term).status)
 	lead(s, mesh.Confirm, mesh.AnyMember, (*term).confirm)
 	lead(s, mesh.Redeem, mesh.AnyMember, (*term).redeem)
+	lead(s, mesh.Attached, mesh.AnyMember, (*term).attached)
 	lead(s, mesh.Denounce, mesh.AnyMember, (*term).denounce)
 	lead(s, mesh.Operate, mesh.TrustedOnly, (*term).operate)
 	lead(s, mesh.Invite, mesh.TrustedOnly, (*term).invite)

@@ -150,7 +150,7 @@ func (s *Server) steer(c *call, do func(*policy.Run, policy.NodeID, mesh.Attempt
 	if a == nil {
 		return policy.Refuse(policy.Conflict, "run %s is not running", r.ID)
 	}
-	return c.reply(struct{}{}, do(r, a.Node, mesh.AttemptID{Run: r.ID, Number: a.Number}))
+	return do(r, a.Node, mesh.AttemptID{Run: r.ID, Number: a.Number})
 }
 
 func (s *Server) stdin(c *call) error {
@@ -158,7 +158,7 @@ func (s *Server) stdin(c *call) error {
 		if !r.Spec.Stdin {
 			return policy.Refuse(policy.Invalid, "run %s takes no input", r.ID).Hint("submit it with -i")
 		}
-		return executor.SendInput(c.Context(), s.Mesh, node, id, c.Body)
+		return c.reply(struct{}{}, executor.SendInput(c.Context(), s.Mesh, node, id, c.Body))
 	})
 }
 
@@ -168,6 +168,6 @@ func (s *Server) resize(c *call) error {
 		return err
 	}
 	return s.steer(c, func(_ *policy.Run, node policy.NodeID, id mesh.AttemptID) error {
-		return executor.Resize(c.Context(), s.Mesh, node, id, size)
+		return c.reply(struct{}{}, executor.Resize(c.Context(), s.Mesh, node, id, size))
 	})
 }

@@ -114,6 +114,21 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Done"}
         default: {$ref: "#/components/responses/Failure"}
+  /v1/runs/{id}/attach:
+    post:
+      operationId: attach
+      summary: Run a command inside a run's box, once it has started. The session is audited before it opens.
+      description: >-
+        After the reply, the connection carries lines of JSON, with bytes in base64 and 32 KiB of them a line at most.
+        The caller sends {"data"}, {"size": {"rows", "cols"}} and {"end": true}. The node sends {"stdout"}, {"stderr"},
+        {} as a sign of life, and last {"exit": {"code", "message"}}. Closing the connection kills the command.
+      parameters:
+        - {$ref: "#/components/parameters/id"}
+        - {name: Upgrade, in: header, required: true, schema: {type: string, enum: [cloopd-attach]}}
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/AttachRequest"}}}}
+      responses:
+        "101": {description: The session is open.}
+        default: {$ref: "#/components/responses/Failure"}
   /v1/runs/{id}/resize:
     post:
       operationId: resize
@@ -407,6 +422,13 @@ components:
         on_lost: {type: string, enum: [retry, resume, fence, wait, fail], description: "By default wait if pinned, kept or bound, fail with stdin, and otherwise retry."}
         lost_after: {$ref: "#/components/schemas/Duration"}
         offline: {type: boolean, description: "Start on node without asking the leader. The mesh records the run once it has a quorum."}
+    AttachRequest:
+      type: object
+      required: [argv]
+      properties:
+        argv: {type: array, items: {type: string}}
+        write: {type: boolean, description: "Without it the command's input is /dev/null."}
+        terminal: {$ref: "#/components/schemas/Terminal", description: "In place of pipes. It takes write."}
     Workspace:
       type: object
       properties:

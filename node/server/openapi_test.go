@@ -13,6 +13,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/cloopd/cloopd/drivers/attach"
 	"github.com/cloopd/cloopd/node/api"
 	"github.com/cloopd/cloopd/policy"
 )
@@ -32,7 +33,7 @@ var schemaValues = map[string]any{
 	"Ceiling": policy.Ceiling{}, "Terms": policy.Terms{}, "Reduction": policy.Reduction{}, "GPU": policy.GPU{}, "Lendable": policy.Lendable{},
 	"Project": policy.Project{}, "ProjectRequest": api.ProjectRequest{}, "Grant": policy.Grant{}, "Egress": policy.Egress{}, "PortRange": policy.PortRange{},
 	"WorkspaceMount": policy.WorkspaceMount{}, "HostDevice": policy.HostDevice{}, "HostFolder": policy.HostFolder{}, "HostInterface": policy.HostInterface{},
-	"Failure": api.Failure{}, "Refusal": policy.Refusal{},
+	"AttachRequest": attach.Request{}, "Failure": api.Failure{}, "Refusal": policy.Refusal{},
 }
 
 type docSchema struct {

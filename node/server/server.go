@@ -48,6 +48,7 @@ func (s *Server) routes() map[string]handler {
 		"POST /v1/runs/{id}/release":                s.release,
 		"GET /v1/runs/{id}/logs":                    s.logs,
 		"POST /v1/runs/{id}/stdin":                  s.stdin,
+		"POST /v1/runs/{id}/attach":                 s.attach,
 		"POST /v1/runs/{id}/resize":                 s.resize,
 		"GET /v1/runs/{id}/files/{name}":            s.file,
 		"GET /v1/runs/{id}/source":                  s.source,
