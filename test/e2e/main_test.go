@@ -64,7 +64,7 @@ func TestAsAnOrdinaryUser(t *testing.T) {
 	home := rig.TempDir(t)
 	rig.Sh(t, home, "cp /proc/$PPID/exe e2e.test; chown -R 65534:65534 .")
 	again := rig.Exec(t, home, "./e2e.test", "-test.v", "-test.run",
-		"^Test(MainJob|Dev.*|ExitCodes|StopLeavesNothing|Input|Terminal|Bind|Kept|Limits|AdoptionAfterKill|FailoverFollowed|Outputs)$").As(nobody, nobody)
+		"^Test(MainJob|Dev.*|ExitCodes|StopLeavesNothing|Input|Terminal|Bind|Kept|Limits|AdoptionAfterKill|FailoverFollowed|Outputs|Attach|GrantFolder|DiskLimit|SandboxFileMounts)$").As(nobody, nobody)
 	again.Env = append(again.Env, "HOME="+home, "TMPDIR="+home, "XDG_STATE_HOME=")
 	if again.Code() != 0 || !strings.Contains(again.Out(), "--- PASS: TestMainJob") {
 		t.Fatal(again.Out(), again.Err())
