@@ -75,7 +75,7 @@ func (b *box) live(ctx context.Context) (exit drivers.Exit, err error) {
 	exit, told := b.run(s, order{Command: b.command, Stdin: b.Job.Stdin, Counted: c.Limits.PIDs > 0, Mounted: b.Mounted})
 	exit = b.conclude(context.WithoutCancel(ctx), s, exit, told)
 	if exit.Image = image.digest; len(b.Job.Interfaces) > 0 {
-		_ = network.Release(c.Dir) // so that the next run finds them; Destroy tries again, and reports
+		_ = network.Return(c.Dir) // so that the next run finds them; Destroy tries again, and reports
 	}
 	return exit, nil
 }

@@ -15,7 +15,6 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"github.com/cloopd/cloopd/drivers/network"
 	"github.com/cloopd/cloopd/policy"
 )
 
@@ -91,8 +90,6 @@ func (f *findings) unenforced(seen evidence) map[string]string {
 	for _, limit := range seen.ignored {
 		lacks[limit] = f.engine.name() + " does not apply this limit here; run it as root, or on cgroup v2 with the controller delegated"
 	}
-	egress, interfaces := network.Unavailable()
-	lacks[policy.FeatureEgress], lacks[policy.FeatureInterfaces] = egress, interfaces
 	var unreachable string
 	switch {
 	case !f.hostKernel:
@@ -105,7 +102,6 @@ func (f *findings) unenforced(seen evidence) map[string]string {
 	if unreachable != "" {
 		lacks[policy.FeatureEgress], lacks[policy.FeatureInterfaces] = unreachable, unreachable
 	}
-	maps.DeleteFunc(lacks, func(_, reason string) bool { return reason == "" })
 	return lacks
 }
 

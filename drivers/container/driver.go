@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/network"
 	"github.com/cloopd/cloopd/policy"
 )
 
@@ -32,8 +33,9 @@ type Config struct {
 
 // Driver is the container driver.
 type Driver struct {
-	config Config
-	found  atomic.Pointer[findings]
+	config  Config
+	found   atomic.Pointer[findings]
+	outlook network.Outlook
 }
 
 // findings is what one look at the machine gave. It never changes.
@@ -61,7 +63,16 @@ func New(config Config) *Driver {
 func (*Driver) Name() string { return policy.DriverContainer }
 
 // Capabilities implements drivers.Driver.
-func (d *Driver) Capabilities() policy.Capabilities { return d.found.Load().Capabilities }
+func (d *Driver) Capabilities() policy.Capabilities {
+	c := d.found.Load().Capabilities
+	if !c.Pending && c.Unavailable == "" {
+		c.Unenforced = d.outlook.With(c.Unenforced)
+	}
+	return c
+}
+
+// Refresh looks at the host's network again.
+func (d *Driver) Refresh() { d.outlook.Refresh() }
 
 // Owner implements drivers.Driver.
 func (*Driver) Owner() *drivers.User {

@@ -61,7 +61,7 @@ func (d *Driver) plan(found *findings, job drivers.Job) (p *plan, err error) {
 	case job.Image == "":
 		return nil, errors.New("a container needs an image; name one with --image")
 	}
-	if err := cmp.Or(job.Unhonoured(found.Unenforced), job.Images.Permit(job.Image)); err != nil {
+	if err := cmp.Or(job.Unhonoured(d.outlook.With(found.Unenforced)), job.Images.Permit(job.Image)); err != nil {
 		return nil, err
 	}
 	p = &plan{

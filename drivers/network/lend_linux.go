@@ -154,8 +154,9 @@ func move(link netlink.Link, to *os.File, name string) error {
 	return err
 }
 
-// takeBack returns the lent interfaces. It keeps the record for another try as long as one of them is in the box.
-func takeBack(dir string) error {
+// Return is the part of Release that the next run may be waiting for: it gives the host its interfaces back.
+// It keeps the record for another try as long as one of them is in the box.
+func Return(dir string) error {
 	file, err := os.Open(filepath.Join(dir, loansRecord))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil

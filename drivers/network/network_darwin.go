@@ -17,5 +17,8 @@ func Connect(string, int, policy.Egress) error { return errors.New("a network " 
 // Lend fails.
 func Lend(string, int, []policy.HostInterface) error { return errors.New("an interface " + needsLinux) }
 
+// Return has nothing to give back.
+func Return(string) error { return nil }
+
 // Release has nothing to undo.
 func Release(string) error { return nil }

@@ -163,7 +163,11 @@ func (t *tables) reap() error {
 
 // forgetFlows ends the tracked flows of a box, whose peers could otherwise reach the next box to get its address.
 func forgetFlows(addr netip.Addr) error {
-	for family, source := range map[netlink.InetFamily]netip.Addr{unix.AF_INET: addr, unix.AF_INET6: twin(addr)} {
+	sources := map[netlink.InetFamily]netip.Addr{unix.AF_INET: addr}
+	if forwardsIPv6() { // each costs a walk of the kernel's whole table
+		sources[unix.AF_INET6] = twin(addr)
+	}
+	for family, source := range sources {
 		var filter netlink.ConntrackFilter
 		err := filter.AddIP(netlink.ConntrackOrigSrcIP, source.AsSlice())
 		if err == nil {

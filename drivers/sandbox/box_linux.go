@@ -178,7 +178,7 @@ func (b *box) release(trees map[string]int) error {
 	}
 	if b.plan.Egress != nil {
 		if err := network.Connect(b.plan.Dir, b.pid, *b.plan.Egress); err != nil {
-			return fmt.Errorf("connect the network: %w", err)
+			return err
 		}
 	}
 	if len(b.plan.Interfaces) > 0 {
@@ -230,7 +230,7 @@ func (b *box) Wait() drivers.Exit {
 	}
 	if len(b.plan.Interfaces) > 0 {
 		// The next run may be given them as soon as this one is known to have ended. Destroy tries again, and reports a failure.
-		_ = network.Release(b.plan.Dir)
+		_ = network.Return(b.plan.Dir)
 	}
 	exit.OutOfMemory = b.plan.Cgroup.OutOfMemory()
 	return exit

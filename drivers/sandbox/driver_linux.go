@@ -3,7 +3,6 @@ package sandbox
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -20,17 +19,13 @@ type driver struct {
 	view        *view
 	env         []string
 	cgroups     cgroup.Host
-	unenforced  map[string]string
+	outlook     network.Outlook
 	unavailable string
 }
 
 // New returns the sandbox driver, having made one box to see that it works.
 func New(config Config) drivers.Driver {
 	d := &driver{view: newView(config.Hide), cgroups: cgroup.Detect()}
-	d.unenforced = maps.Clone(d.cgroups.Unenforced)
-	egress, interfaces := network.Unavailable()
-	d.unenforced[policy.FeatureEgress], d.unenforced[policy.FeatureInterfaces] = egress, interfaces
-	maps.DeleteFunc(d.unenforced, func(_, reason string) bool { return reason == "" })
 	if err := d.setUp(config); err != nil {
 		d.unavailable = err.Error()
 	}
@@ -60,8 +55,11 @@ func (*driver) Destroy(dir string) error {
 }
 
 func (d *driver) Capabilities() policy.Capabilities {
-	return policy.Capabilities{Isolated: true, Unavailable: d.unavailable, Unenforced: d.unenforced}
+	return policy.Capabilities{Isolated: true, Unavailable: d.unavailable, Unenforced: d.outlook.With(d.cgroups.Unenforced)}
 }
+
+// Refresh looks at the host's network again.
+func (d *driver) Refresh() { d.outlook.Refresh() }
 
 func (d *driver) Owner() *drivers.User {
 	if !d.identity.Privileged {
@@ -72,7 +70,7 @@ func (d *driver) Owner() *drivers.User {
 }
 
 func (d *driver) Prepare(job drivers.Job) (any, error) {
-	if err := job.Unhonoured(d.unenforced); err != nil {
+	if err := job.Unhonoured(d.Capabilities().Unenforced); err != nil {
 		return nil, err
 	}
 	p, err := d.plan(job)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -25,6 +26,12 @@ type Detector interface {
 	// Sweep destroys the boxes of this node whose attempts' folders are gone.
 	Sweep(ctx context.Context) error
 }
+
+// Refresher is a driver with capabilities that follow the host's settings, and are cheap to look at again.
+type Refresher interface{ Refresh() }
+
+// refreshEvery is how soon a node notices that its host has begun, or ceased, to stand in the way of a box's network.
+const refreshEvery = 3 * time.Second
 
 // Offers is the executors of a node: those that every node has, and those that an admin has defined for it.
 type Offers struct {
@@ -93,6 +100,7 @@ func (o *Offers) Follow(ctx context.Context, m *mesh.Mesh) {
 	var watchers sync.WaitGroup
 	defer watchers.Wait()
 	detected := make(chan struct{}, 1)
+	watchers.Go(func() { o.refresh(ctx, detected) })
 	for ctx.Err() == nil {
 		roster, changed := m.Watch()
 		described := o.Define(roster.Node(m.Self))
@@ -110,6 +118,28 @@ func (o *Offers) Follow(ctx context.Context, m *mesh.Mesh) {
 		case <-changed:
 		case <-detected:
 		case <-ctx.Done():
+		}
+	}
+}
+
+// refresh has each Refresher look again now and then, and reports a change.
+func (o *Offers) refresh(ctx context.Context, detected chan<- struct{}) {
+	for mesh.Sleep(ctx, refreshEvery) {
+		o.mu.Lock()
+		offers := o.offers
+		o.mu.Unlock()
+		for _, offer := range offers {
+			r, ok := offer.driver.(Refresher)
+			if !ok || offer.forbidden != "" {
+				continue
+			}
+			was := offer.driver.Capabilities().Unenforced
+			if r.Refresh(); !maps.Equal(was, offer.driver.Capabilities().Unenforced) {
+				select {
+				case detected <- struct{}{}:
+				default:
+				}
+			}
 		}
 	}
 }
