@@ -12,7 +12,7 @@ import (
 const (
 	dnsPort uint16 = 53
 	// relayPort is where the relay listens on the host's end of a link. A resolver of the host may hold port 53 there.
-	relayPort uint16 = 7434
+	relayPort uint16 = 17453
 )
 
 // resolverConfig is what matters of a resolv.conf.
