@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/container"
 	"github.com/cloopd/cloopd/drivers/process"
 	"github.com/cloopd/cloopd/drivers/sandbox"
 	"github.com/cloopd/cloopd/drivers/shim"
@@ -36,6 +37,8 @@ type bed struct {
 	driver drivers.Driver
 	// image is that of the jobs that name none.
 	image string
+	// config is that of a container driver.
+	config container.Config
 }
 
 func sandboxBed(t testing.TB, config sandbox.Config) bed {
@@ -68,8 +71,12 @@ func subjects() []subject {
 }
 
 func eachDriver(t *testing.T, test func(b bed)) {
+	each(t, append(subjects(), containerSubjects(t.Name())...), test)
+}
+
+func each(t *testing.T, subjects []subject, test func(b bed)) {
 	t.Parallel()
-	for _, s := range subjects() {
+	for _, s := range subjects {
 		t.Run(s.name, func(t *testing.T) {
 			t.Parallel()
 			test(s.bed(t))

@@ -63,6 +63,9 @@ func (f family) expectNoneLeft() {
 // helpers returns the attempt's shim, and the keeper or init below it.
 func (a attempt) helpers() (shimPID, innerPID int) {
 	pids := processes("\x00" + a.job.Dir + "\x00")
+	if a.contained() {
+		pids = append(pids, a.containerInit())
+	}
 	if len(pids) != 2 {
 		a.Fatalf("the attempt has helpers %v", pids)
 	}
@@ -182,8 +185,10 @@ func TestWorkloadOutlivesTheDaemon(t *testing.T) {
 		job := b.place(drivers.Job{Stdin: true, Argv: sh(`trap 'exit 9' INT; echo before; read line; echo "$line"; while :; do sleep 0.01; done`)})
 		order, err := json.Marshal(job)
 		must(b, err)
+		config, err := json.Marshal(b.config)
+		must(b, err)
 		// Like a daemon that a script starts in the background, this one ignores SIGINT.
-		daemon := exec.Command("sh", "-c", `trap '' INT; exec "$@"`, "sh", self(b), roleDaemon, b.driver.Name(), b.TempDir(), string(order))
+		daemon := exec.Command("sh", "-c", `trap '' INT; exec "$@"`, "sh", self(b), roleDaemon, b.driver.Name(), b.TempDir(), string(order), string(config))
 		daemon.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 		if output, _ := daemon.CombinedOutput(); daemon.ProcessState.String() != "signal: killed" {
 			b.Fatalf("the daemon ended with %v: %s", daemon.ProcessState, output)

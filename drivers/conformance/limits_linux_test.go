@@ -45,7 +45,7 @@ func TestLimitMemory(t *testing.T) {
 		if r := fill("4M"); r.Code != 0 || r.OutOfMemory {
 			b.Errorf("within the limit: %+v", r)
 		}
-		a := b.start(drivers.Job{Limits: limits, Argv: sh(":")})
+		a := b.start(drivers.Job{Limits: limits, Stdin: true, Argv: sh("read line")})
 		if swap := a.cgroupFile("memory.swap.max") + a.cgroupFile("memory.memsw.limit_in_bytes"); !slices.Contains([]string{"0\n", "33554432\n", ""}, swap) {
 			b.Errorf("the limit on swap is %q", swap)
 		}
@@ -63,7 +63,7 @@ func TestLimitPIDs(t *testing.T) {
 		}
 		a := b.start(drivers.Job{Limits: limits, Stdin: true, Argv: sh(`echo go; read line; for i in 1 2 3 4 5 6; do sleep 600 & echo $i; done`)})
 		a.await("go")
-		b.eventually("the limit is final", func() bool { return a.cgroupFile("pids.max") == "4\n" })
+		b.eventually("the limit is final", func() bool { return b.contained() || a.cgroupFile("pids.max") == "4\n" })
 		a.send("\n", true)
 		if r := a.wait(); r.Code == 0 || r.stdout != "go\n1\n2\n3\n" {
 			b.Errorf("got %+v", r)
@@ -96,6 +96,9 @@ func TestLimitCPUs(t *testing.T) {
 
 // cgroups returns the folders of the attempt's cgroups.
 func (a attempt) cgroups() []string {
+	if a.contained() {
+		return a.containerCgroups()
+	}
 	record, err := os.ReadFile(filepath.Join(a.job.Dir, "cgroups"))
 	must(a, err)
 	return regexp.MustCompile(`/[^"]+`).FindAllString(string(record), -1)

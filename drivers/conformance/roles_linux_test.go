@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/container"
 	"github.com/cloopd/cloopd/drivers/process"
 	"github.com/cloopd/cloopd/drivers/sandbox"
 	"github.com/cloopd/cloopd/drivers/shim"
@@ -22,7 +23,7 @@ import (
 
 // The test binary plays these parts when its first argument names one.
 const (
-	roleDaemon = "as-daemon" // DRIVER DIR JOB: starts the job, then is killed with its process group
+	roleDaemon = "as-daemon" // DRIVER DIR JOB CONFIG: starts the job, then is killed with its process group
 	roleCalls  = "as-caller" // prints the outcome of system calls that a box restricts
 	roleDialer = "as-dialer" // NETWORK ADDRESS: prints whether it can connect, to a server of its own if there is no address
 )
@@ -42,7 +43,8 @@ func TestMain(m *testing.M) {
 	if err := os.Setenv(daemonOnlyVariable, "1"); err != nil {
 		panic(err)
 	}
-	os.Exit(m.Run())
+	defer engines.Stop()
+	m.Run()
 }
 
 // self is the path of the test binary.
@@ -72,6 +74,12 @@ func playDaemon(args []string) error {
 		d = sandbox.New(sandbox.Config{Dir: args[1]})
 	case policy.DriverProcess:
 		d = process.New()
+	case policy.DriverContainer:
+		var config container.Config
+		if err := json.Unmarshal([]byte(args[3]), &config); err != nil {
+			return err
+		}
+		d = detected(config)
 	}
 	var job drivers.Job
 	if err := json.Unmarshal([]byte(args[2]), &job); err != nil {

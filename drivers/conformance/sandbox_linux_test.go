@@ -191,6 +191,10 @@ func TestBindWorkspaceBelongsToTheCaller(t *testing.T) {
 			for _, path := range []string{dir, filepath.Dir(dir)} {
 				must(b, os.Chown(path, caller.UID, caller.GID))
 			}
+			if b.contained() && caller.GID == 0 {
+				b.expectRefused(drivers.Job{Workspace: dir, User: &caller}, "never runs as uid 0")
+				continue
+			}
 			r := b.run(drivers.Job{Workspace: dir, User: &caller, Cache: b.folder(), Argv: sh(`echo >f; chmod 755 f; chmod 6755 f; cat /proc/self/uid_map; grep CapEff /proc/self/status`)})
 			if _, err := os.Stat(dir + "/f"); err != nil && caller.GID == 0 && inMemory(b, dir) && strings.Contains(r.Failure, "idmapped mounts") {
 				continue // refused by name: tmpfs has them only since Linux 6.3
@@ -199,7 +203,7 @@ func TestBindWorkspaceBelongsToTheCaller(t *testing.T) {
 			if owner != caller || mode.Perm() != 0o755 {
 				b.Errorf("for %v the file is %v of %v: %+v", caller, mode, owner, r)
 			}
-			if fields := strings.Fields(r.stdout); b.driver.Capabilities().Isolated && (mode != 0o755 || fields[1] == "0" || fields[4] != "0000000000000000") {
+			if fields := strings.Fields(r.stdout); b.driver.Capabilities().Isolated && (mode != 0o755 || fields[1] == "0" && !b.contained() || fields[4] != "0000000000000000") {
 				b.Errorf("for %v the file is %v: %+v", caller, mode, r)
 			}
 		}

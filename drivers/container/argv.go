@@ -98,7 +98,7 @@ func (c container) userArgs() ([]string, error) {
 	if c.Podman && c.Rootless {
 		args = append(args, "--userns=keep-id")
 	}
-	for _, gid := range c.Groups {
+	for _, gid := range append([]int{c.User.GID}, c.Groups...) { // engines differ on the first
 		args = append(args, fmt.Sprint("--group-add=", gid))
 	}
 	return args, nil

@@ -16,6 +16,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/internal/proctable"
+	"github.com/cloopd/cloopd/drivers/sandbox"
 )
 
 // child is a command that init runs.
@@ -26,6 +28,8 @@ type child struct {
 	stdin   *os.File
 	outputs []*os.File
 	pumps   sync.WaitGroup
+	// adopts says that all that the command starts stays below this process. Not every gVisor can see to that.
+	adopts bool
 	// reported is closed once the shim has been told of the end.
 	reported chan struct{}
 }
@@ -37,10 +41,15 @@ func spawn(o order, out *replies) (*child, drivers.Exit) {
 			return nil, drivers.Failed(fmt.Errorf("the source of the mount at %s changed while the box was made", target))
 		}
 	}
+	if o.NoSetID {
+		if err := sandbox.ForbidSetID(); err != nil {
+			return nil, drivers.Failed(err)
+		}
+	}
 	if err := os.Chdir(o.Dir); err != nil {
 		return nil, drivers.Failed(fmt.Errorf("enter the starting folder %s: %w", o.Dir, errors.Unwrap(err)))
 	}
-	c := &child{input: make(chan []byte, window+1), reported: make(chan struct{})}
+	c := &child{input: make(chan []byte, window+1), reported: make(chan struct{}), adopts: os.Getpid() == 1 || proctable.AdoptOrphans() == nil}
 	theirs, err := c.connect(o)
 	if err != nil {
 		return nil, drivers.Failed(err)
@@ -137,19 +146,14 @@ func (c *child) feed(closable bool, out *replies) {
 	}
 }
 
-// killAll kills the whole box from its init, and else the command's session.
+// killAll kills the whole box from its init. Elsewhere it kills this process's descendants.
 func (c *child) killAll() {
 	if os.Getpid() == 1 {
 		_ = unix.Kill(-1, unix.SIGKILL) // there may be none
 		return
 	}
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil {
-			if session, _ := unix.Getsid(pid); session == c.pid {
-				_ = unix.Kill(pid, unix.SIGKILL)
-			}
-		}
+	for _, pid := range append(proctable.Descendants(os.Getpid()), -c.pid) {
+		_ = unix.Kill(pid, unix.SIGKILL) // it may have just ended
 	}
 }
 
@@ -168,12 +172,13 @@ func (c *child) wait() (exit drivers.Exit) {
 			c.killAll()
 		}
 	}
-	if os.Getpid() != 1 {
-		for _, output := range c.outputs { // a process that left the session may hold them open
+	if exit.Code != 0 {
+		exit.OutOfMemory = cgroupOf("self").killedForMemory()
+	}
+	for _, output := range c.outputs {
+		if !c.adopts { // a process that got away may hold it open
 			_ = output.SetReadDeadline(time.Now().Add(time.Second))
 		}
-	} else if exit.Code != 0 {
-		exit.OutOfMemory = cgroupOf("self").killedForMemory()
 	}
 	c.pumps.Wait()
 	return exit

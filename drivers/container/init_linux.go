@@ -102,18 +102,20 @@ func touch(dir string) drivers.Exit {
 // needed one more while the workload has every PID, and the workload gets no more than it asked for.
 func takeThreads() {
 	release := make(chan struct{})
+	var holders sync.WaitGroup
+	defer holders.Wait()
 	defer close(release)
 	for range initThreads {
 		if tasks, _ := os.ReadDir("/proc/self/task"); len(tasks) >= initThreads {
 			return
 		}
 		held := make(chan struct{})
-		go func() {
+		holders.Go(func() {
 			runtime.LockOSThread()
 			defer runtime.UnlockOSThread()
 			close(held)
 			<-release
-		}()
+		})
 		<-held
 	}
 }

@@ -48,10 +48,11 @@ func (p *plan) layOut(hide []string) error {
 		errs = append(errs, p.addWorkspaceMount(workspace, m, hide))
 	}
 	for _, f := range job.Folders {
-		errs = append(errs, c.addFolder(policy.Mount(f), hide))
+		errs = append(errs, p.addFolder(policy.Mount(f), hide))
 	}
-	if job.User != nil { // a caller's folder may hold the node's
-		errs = append(errs, c.cover(policy.Mount{Source: workspace, Target: workspaceDir}, hide))
+	if job.User != nil && job.Workspace != "" { // a caller's folder may hold the node's
+		bound := policy.Mount{Source: workspace, Target: workspaceDir}
+		errs = append(errs, p.pin(bound), c.cover(bound, hide))
 	}
 	for _, device := range job.Devices {
 		errs = append(errs, c.addDevice(policy.Mount(device)))
@@ -62,7 +63,7 @@ func (p *plan) layOut(hide []string) error {
 	if err := cmp.Or(errs...); err != nil {
 		return err
 	}
-	return cmp.Or(c.addOwnFiles(job.Egress), c.makeHomeFolders(), c.checkTargets())
+	return cmp.Or(c.addOwnFiles(job.Egress), c.makeHomeFolders())
 }
 
 func (c *container) addScratch(source, target string) error {
@@ -125,21 +126,8 @@ func (c *container) makeHomeFolders() error {
 	return err
 }
 
-// checkTargets refuses two mounts at one place, of which an engine might drop one.
-func (c *container) checkTargets() error {
-	for i, m := range c.Mounts {
-		if slices.ContainsFunc(c.Mounts[:i], func(other policy.Mount) bool { return other.Target == m.Target }) {
-			return fmt.Errorf("two mounts have the target %s", m.Target)
-		}
-	}
-	return nil
-}
-
 // addWorkspaceMount shows a part of the workspace a second time. A source that is missing is made a folder.
 func (p *plan) addWorkspaceMount(workspace string, m policy.WorkspaceMount, hide []string) error {
-	if !p.HostKernel && p.Job.User != nil {
-		return errors.New("under a runtime with a kernel of its own, a bind workspace can have no mounts; use --workspace checkout")
-	}
 	workspace, err := filepath.EvalSymlinks(workspace)
 	if err = cmp.Or(m.Check(), err); err != nil {
 		return err
@@ -157,26 +145,26 @@ func (p *plan) addWorkspaceMount(workspace string, m policy.WorkspaceMount, hide
 	if err != nil || unresolved != nil || !within(source, workspace) || !info.IsDir() && !info.Mode().IsRegular() {
 		return fmt.Errorf("the source of the mount %s is no file or folder inside the workspace", m.Source)
 	}
-	// The engine takes a path, which another writer of the workspace could turn into a link before it does.
-	if p.HostKernel {
-		if p.Mounted == nil {
-			p.Mounted = map[string]fileID{}
-		}
-		p.Mounted[m.Target] = idOf(info)
-	}
 	if m.Source = source; p.Job.User == nil { // the workspace is then the node's own, in a hidden folder
 		hide = nil
 	}
-	return p.Container.addFolder(policy.Mount(m), hide)
+	return p.addFolder(policy.Mount(m), hide)
 }
 
 // addFolder shows a folder without the hidden ones in it. An engine makes only its top file system read-only, so the others are named too.
-func (c *container) addFolder(m policy.Mount, hide []string) (err error) {
-	if m.Source, err = filepath.EvalSymlinks(m.Source); err != nil {
-		return fmt.Errorf("a granted folder: %w", err)
-	}
+func (p *plan) addFolder(m policy.Mount, hide []string) error {
+	c := &p.Container
 	if slices.ContainsFunc(hide, func(hidden string) bool { return within(m.Source, hidden) }) {
 		return fmt.Errorf("the folder %s belongs to a node, and no box may see it", m.Source)
+	}
+	// A link in the outer one could lead the inner one anywhere in the box, and the engine would make folders in it as root.
+	for _, other := range c.Mounts {
+		if other.Target != homeDir && other.Target != "/tmp" && (within(m.Target, other.Target) || within(other.Target, m.Target)) {
+			return fmt.Errorf("the mount at %s overlaps the one at %s", m.Target, other.Target)
+		}
+	}
+	if err := p.pin(m); err != nil {
+		return err
 	}
 	c.Mounts = append(c.Mounts, m)
 	if m.ReadOnly {
@@ -193,6 +181,23 @@ func (c *container) addFolder(m policy.Mount, hide []string) (err error) {
 		}
 	}
 	return c.cover(m, hide)
+}
+
+// pin refuses a source with a link in its path. The engine takes that path later, so init checks that it got the same file.
+func (p *plan) pin(m policy.Mount) error {
+	f, err := os.OpenFile(m.Source, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return fmt.Errorf("mount %s: %w", m.Target, err)
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if opened, _ := os.Readlink(fmt.Sprint("/proc/self/fd/", f.Fd())); err != nil || opened != filepath.Clean(m.Source) {
+		return fmt.Errorf("mount %s: the path %s holds a symbolic link", m.Target, m.Source)
+	}
+	if p.HostKernel { // any other numbers its files anew
+		p.Mounted[m.Target] = idOf(info)
+	}
+	return nil
 }
 
 // cover puts an empty folder over each hidden one below a mount.

@@ -30,6 +30,11 @@ type plan struct {
 	Verified, HostKernel bool
 }
 
+// borrows reports whether the box can write a folder that outlasts it and is not the node's.
+func (p *plan) borrows() bool {
+	return p.Job.User != nil || slices.ContainsFunc(p.Job.Folders, func(f policy.HostFolder) bool { return !f.ReadOnly })
+}
+
 // recordFile, in an attempt's folder, holds the engine that may have a container for it.
 const recordFile = "container.json"
 
@@ -58,6 +63,8 @@ func (d *Driver) plan(found *findings, job drivers.Job) (p *plan, err error) {
 		return nil, errors.New(cmp.Or(found.Unavailable, "the engine has not been looked at yet"))
 	case found.Isolation.Verdict == policy.Contradicted:
 		return nil, fmt.Errorf("the runtime %s is not what its name says: %s", d.config.Runtime, found.Isolation.Evidence)
+	case job.User != nil && !found.hostKernel:
+		return nil, errors.New("a runtime with a kernel of its own cannot have a bind workspace; use --workspace checkout")
 	case job.Image == "":
 		return nil, errors.New("a container needs an image; name one with --image")
 	}
@@ -66,7 +73,7 @@ func (d *Driver) plan(found *findings, job drivers.Job) (p *plan, err error) {
 	}
 	p = &plan{
 		Job: job, Engine: found.engine, State: d.state(), Container: found.base,
-		Verified: found.Isolation.Verdict == policy.Verified, HostKernel: found.hostKernel,
+		Verified: found.Isolation.Verdict == policy.Verified, HostKernel: found.hostKernel, Mounted: map[string]fileID{},
 		// Without EMAIL git refuses to commit.
 		Env: []string{"HOME=" + homeDir, "USER=" + userName, "LOGNAME=" + userName, "EMAIL=" + userName + "@" + hostName},
 	}

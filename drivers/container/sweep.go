@@ -39,7 +39,7 @@ func (*Driver) Destroy(dir string) error {
 	if err != nil {
 		return err
 	}
-	return os.Remove(path)
+	return os.RemoveAll(path)
 }
 
 // Sweep removes this node's containers whose attempts' folders are gone, and what else has outlived its use.

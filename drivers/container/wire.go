@@ -68,6 +68,8 @@ type order struct {
 	Stdin    bool
 	// Counted says that the box has a PID limit. More says that another order may follow.
 	Counted, More bool
+	// NoSetID says that the box can write a folder of the host's users.
+	NoSetID bool
 	// Mounted maps targets to the files that must be there, lest a link was swapped in on the way.
 	Mounted map[string]fileID
 }
