@@ -2,6 +2,7 @@ package network
 
 import (
 	"errors"
+	"runtime"
 
 	"golang.org/x/sys/unix"
 )
@@ -17,6 +18,8 @@ func Unavailable() (egress, interfaces string) {
 	switch {
 	case errors.Is(err, unix.EPERM): // root of a user namespace that does not own the network
 		return unprivileged, unprivileged
+	case runtime.GOARCH == "arm":
+		return "the 32-bit build has no firewall; run the arm64 build, on a 64-bit kernel", ""
 	case sysctl("ipv4/ip_forward") != "1":
 		return "the host does not forward packets; run: sysctl -w net.ipv4.ip_forward=1", ""
 	case err != nil:

@@ -1,3 +1,5 @@
+//go:build !arm
+
 package network
 
 import (
@@ -179,10 +181,6 @@ func awaitCarrier(end netlink.Link) (err error) {
 	}
 	return err
 }
-
-// Release undoes Connect and Lend for the attempt in dir, from any process and after any crash. It is idempotent.
-// Where there is something to undo it waits for the kernel, for tens of milliseconds.
-func Release(dir string) error { return errors.Join(Return(dir), disconnect(dir)) }
 
 // disconnect removes the link before the rules, so that a box that still runs is never unfiltered.
 func disconnect(dir string) error {
