@@ -72,7 +72,7 @@ func (b *box) live(ctx context.Context) (exit drivers.Exit, err error) {
 	if err != nil {
 		return exit, err
 	}
-	exit, told := b.run(s, order{Command: b.command, Stdin: b.Job.Stdin, Counted: c.Limits.PIDs > 0, NoSetID: b.borrows(), Mounted: b.Mounted})
+	exit, told := b.run(s, order{Command: b.command, Counted: c.Limits.PIDs > 0, NoSetID: b.borrows(), Mounted: b.Mounted})
 	exit = b.conclude(context.WithoutCancel(ctx), s, exit, told)
 	if exit.Image = image.digest; len(b.Job.Interfaces) > 0 {
 		_ = network.Return(c.Dir) // so that the next run finds them; Destroy tries again, and reports
@@ -204,7 +204,7 @@ func (b *box) beside(ctx context.Context, r *remote, args []string, command driv
 	if err != nil {
 		return drivers.Failed(err)
 	}
-	exit, _ := r.run(s, order{Command: command, Stdin: true, NoSetID: b.borrows()})
+	exit, _ := r.run(s, order{Command: command, NoSetID: b.borrows()})
 	_ = s.close() // it ends with the workload at the latest
 	return exit
 }

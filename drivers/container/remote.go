@@ -40,11 +40,11 @@ func (r *remote) run(s *session, o order) (drivers.Exit, bool) {
 		r.mu.Unlock()
 		return drivers.Exit{}, true
 	}
-	r.session, o.Terminal = s, r.streams.size()
+	r.session, o.Terminal, o.Stdin = s, r.streams.size(), r.streams.input
 	s.post(jsonFrame(kindOrder, o))
 	close(r.started)
 	r.mu.Unlock()
-	if !o.Stdin && o.Terminal == nil {
+	if !o.Stdin {
 		return s.follow(nil, r.streams.stdout, r.streams.stderr)
 	}
 	return s.follow(r.streams.stdin, r.streams.stdout, r.streams.stderr)

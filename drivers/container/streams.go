@@ -13,7 +13,8 @@ import (
 // streams is a box's own copy of the standard files that the shim gave it.
 type streams struct {
 	stdin, stdout, stderr *os.File
-	terminal              bool
+	// input is false if stdin is the null device.
+	terminal, input bool
 }
 
 func takeStreams(files drivers.Files) (s streams, err error) {
@@ -23,6 +24,8 @@ func takeStreams(files drivers.Files) (s streams, err error) {
 			return s, err
 		}
 	}
+	info, err := files.Stdin.Stat()
+	s.input = s.terminal || err != nil || info.Mode()&os.ModeCharDevice == 0
 	var errs [3]error
 	s.stdin, errs[0] = duplicate(files.Stdin)
 	s.stdout, errs[1] = duplicate(files.Stdout)

@@ -90,6 +90,9 @@ func isDefault(r *netlink.Route) bool {
 
 // addAddress gives a link an address that can be used at once.
 func addAddress(link netlink.Link, addr netip.Prefix) error {
+	if off := "ipv6/conf/" + link.Attrs().Name + "/disable_ipv6"; addr.Addr().Is6() && sysctl(off) == "1" {
+		_ = os.WriteFile(sysctls+off, []byte("0"), 0) // Docker turns it off in a box; if it stays so, the next call says
+	}
 	if err := netlink.AddrAdd(link, &netlink.Addr{IPNet: netipx.PrefixIPNet(addr), Flags: unix.IFA_F_NODAD}); err != nil {
 		return fmt.Errorf("add the address %s: %w", addr, err)
 	}

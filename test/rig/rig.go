@@ -18,8 +18,8 @@ const binaryVariable = "CLOOPD_TEST_BINARY"
 // Patience is how long a test waits for what should come at once, on a machine that may be very busy.
 const Patience = 60 * time.Second
 
-// Main builds the binary, runs the tests and exits.
-func Main(m *testing.M) {
+// Main builds the binary, runs the tests, cleans up and exits.
+func Main(m *testing.M, cleanups ...func()) {
 	dir, err := os.MkdirTemp("", "rig")
 	if err == nil {
 		err = os.Chmod(dir, 0o755)
@@ -36,6 +36,9 @@ func Main(m *testing.M) {
 		code = m.Run()
 	} else {
 		fmt.Fprintln(os.Stderr, "build cloopd:", err)
+	}
+	for _, cleanup := range cleanups {
+		cleanup()
 	}
 	os.RemoveAll(dir)
 	os.Exit(code)
