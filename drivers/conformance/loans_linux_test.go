@@ -83,7 +83,7 @@ func TestSandboxMounts(t *testing.T) {
 		"../x":         {{Source: "../x", Target: "/a"}},
 		"overlaps":     {{Source: "data", Target: "/a"}, {Source: "conf", Target: "/a/up/b"}},
 		"uses itself":  {{Source: "data", Target: "/var/tmp"}},
-		"is a folder":  {{Source: "conf", Target: "/usr/bin"}},
+		"is a folder":  {{Source: "conf", Target: shown + "/old"}},
 	} {
 		b.expectRefused(drivers.Job{Workspace: dir, Mounts: mounts}, says)
 	}
