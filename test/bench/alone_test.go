@@ -79,11 +79,15 @@ func BenchmarkStability(b *testing.B) {
 	b.ReportMetric(float64(short), "runs")
 }
 
-// BenchmarkHistory compares a mesh that has finished many runs with the same mesh when it had 200, a full page of ps -a.
+// BenchmarkHistory compares a mesh that has finished many runs with one that has 200, a full page of ps -a.
 func BenchmarkHistory(b *testing.B) {
-	m := rig.Start(b, 3, 0)
-	a := m.Nodes[0]
-	measure := func(label string) {
+	measure := func(label string, runs int) {
+		m := rig.Start(b, 3, 0)
+		defer cloopd{m}.close()
+		a := m.Nodes[0]
+		for ; runs > 0; runs -= 1200 {
+			throughput(b, cloopd{m}, min(runs+5, 1200))
+		}
 		b.ReportMetric(median(5, func() float64 {
 			n := m.Running(m.Leader())[0]
 			n.Stop()
@@ -99,12 +103,8 @@ func BenchmarkHistory(b *testing.B) {
 		b.ReportMetric(all, label+"-leader-MB")
 		b.ReportMetric(own, label+"-leader-heap-MB")
 	}
-	throughput(b, cloopd{m}, 204)
-	measure("empty")
-	for done := 0; done < *history; done += 1200 {
-		throughput(b, cloopd{m}, 1200)
-	}
-	measure("full")
+	measure("full", *history)
+	measure("empty", 200)
 	b.ReportMetric(0, "ns/op")
 }
 
