@@ -55,9 +55,10 @@ suite() {
 	echo "== $2 in cgroup /$1 on $(uname -r)"
 	sh -c "echo 0 >/sys/fs/cgroup/$1/cgroup.procs && exec su $2 -c '/suite $3'" || failed=yes
 }
-suite . root "-test.run Limit"
+engines='Container\|GVisor\|./docker\|./podman\|./gvisor' # the guest has none
+suite . root "-test.run Limit -test.skip $engines"
 mkdir /sys/fs/cgroup/service /sys/fs/cgroup/delegated
-suite service root "-test.skip HostsTools\|OrdinaryUser"
+suite service root "-test.skip HostsTools\|OrdinaryUser\|$engines"
 (cd /sys/fs/cgroup/delegated && chown user . cgroup.procs cgroup.subtree_control)
 suite delegated user "-delegated -test.run Limit\|Sockets"
 suite . user "-test.run Limit"
