@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cloopd/cloopd/node/datadir"
 	"github.com/cloopd/cloopd/test/need"
 	"github.com/cloopd/cloopd/test/netlab"
 	"github.com/cloopd/cloopd/test/rig"
@@ -129,4 +130,15 @@ func BenchmarkRun(b *testing.B) {
 			}
 		})
 	}
+	b.Run("public-after-teardown", func(b *testing.B) {
+		for b.Loop() {
+			n.CLI("run", "--network", "public", "--", "true").OK()
+			b.StopTimer()
+			rig.Eventually(b, "the teardown", func() bool {
+				left, _ := filepath.Glob(filepath.Join(n.Dir, datadir.AttemptsDir, "*", "network-*"))
+				return left == nil
+			})
+			b.StartTimer()
+		}
+	})
 }
