@@ -94,7 +94,8 @@ func (c *change) editProject(cmd *EditProject) error {
 		p.Grants = slices.DeleteFunc(slices.Clone(p.Grants), func(g policy.Grant) bool { return g.Name == cmd.Revoke && (cmd.Node == "" || g.Node == cmd.Node) })
 		c.audit("grant.revoke", cmd.Revoke, "project", p.Name, "node", string(cmd.Node))
 		// None of these can be taken back from a box that goes on.
-		c.stop(&Stop{Signal: policy.Kill, Runs: c.liveRuns(old, func(r *policy.Run) bool { return r.Project.Holds(cmd.Revoke, cmd.Node) })})
+		c.stop(&Stop{Signal: policy.Kill, Why: "revoking the grant " + cmd.Revoke,
+			Runs: c.liveRuns(old, func(r *policy.Run) bool { return r.Project.Holds(cmd.Revoke, cmd.Node) })})
 	}
 	c.put(bucketProjects, p.Name, &p)
 	return nil

@@ -3,6 +3,7 @@ package consensus
 import (
 	"cmp"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/cloopd/cloopd/policy"
@@ -210,17 +211,18 @@ func (c *change) lose(cmd *Lose) error {
 }
 
 func (c *change) stop(cmd *Stop) {
+	by := strings.TrimSpace(c.actor + " " + cmd.Why)
 	for _, id := range cmd.Runs {
 		old := c.live[id]
 		if old == nil || old.Stop != nil && !cmd.Signal.Outranks(old.Stop.Signal) {
 			continue
 		}
 		r := old.Clone()
-		r.Stop = &policy.Stop{Signal: cmd.Signal, By: c.actor}
+		r.Stop = &policy.Stop{Signal: cmd.Signal, By: by}
 		if r.State == policy.Running {
 			c.audit("run.stop", id, "signal", string(cmd.Signal))
 		} else {
-			c.end(r, policy.Killed, policy.ExitSignal+cmd.Signal.Number(), "stopped by "+c.actor+" while "+string(r.State))
+			c.end(r, policy.Killed, policy.ExitSignal+cmd.Signal.Number(), "stopped by "+by+" while "+string(r.State))
 		}
 		c.putRun(old, r)
 	}

@@ -153,6 +153,8 @@ type Lose struct {
 type Stop struct {
 	Runs   []string      `json:"runs"`
 	Signal policy.Signal `json:"signal"`
+	// Why follows the actor's name in the runs' reasons.
+	Why string `json:"why,omitempty"`
 }
 
 // Release queues a quarantined run again.

@@ -120,15 +120,15 @@ func (f *Fleet) mismatch(h *Host, e *Executor, n *Need) obstacle {
 
 // mismatch finds what rules the executor out, wherever it is.
 func (e *Executor) mismatch(n *Need) obstacle {
-	verified := e.Isolation.Verdict == Verified
+	doubtful := e.Isolation.Verdict != Verified && !e.Pending
 	switch {
 	case e.Unavailable != "":
 		return obstacle{constraint: "driver", words: func(_ *Host, e *Executor, _ *Need) (string, string) { return e.Unavailable, "" }}
 	case e.Isolation.Verdict == Contradicted:
 		return obstacle{constraint: "isolation", words: isolationWords}
-	case n.virtualized && !(e.Isolation.Virtualized && (verified || e.Pending)):
+	case n.virtualized && (!e.Isolation.Virtualized || doubtful):
 		return obstacle{constraint: "virtualization", words: isolationWords}
-	case n.kernelIsolated && !(e.Isolation.KernelIsolated && (verified || e.Pending)):
+	case n.kernelIsolated && (!e.Isolation.KernelIsolated || doubtful):
 		return obstacle{constraint: "kernel_isolation", words: isolationWords}
 	case e.Driver == DriverContainer && !n.image && e.Image == "":
 		return obstacle{constraint: "image", words: says("has no image of its own, and the run names none", "--image IMAGE")}
