@@ -4,10 +4,12 @@ package containers
 
 import (
 	"os"
+	"path/filepath"
 	"strconv"
 	"syscall"
 	"testing"
 
+	"github.com/cloopd/cloopd/node/datadir"
 	"github.com/cloopd/cloopd/test/need"
 	"github.com/cloopd/cloopd/test/rig"
 )
@@ -38,6 +40,7 @@ func TestRootlessPodman(t *testing.T) {
 		if pid, err := strconv.Atoi(string(text)); err == nil {
 			_ = syscall.Kill(pid, syscall.SIGKILL)
 		}
+		rig.Eventually(t, "Podman has stopped tidying", func() bool { return os.RemoveAll(home) == nil })
 	})
 	a := nodeOn(t, &engines, "podman", asNobody(home)+`echo nobody:200000:65536 >ids; mount --bind ids /etc/subuid; mount --bind ids /etc/subgid
 		mount -t tmpfs none /dev/shm; mount --make-rshared /
@@ -48,4 +51,8 @@ func TestRootlessPodman(t *testing.T) {
 	if fill := run(a, "dd if=/dev/zero of=/dev/null bs=64M count=1", "--memory", "32m"); fill.Code() != 137 {
 		fill.Exits(125, "podman does not apply this limit")
 	}
+	rig.Eventually(t, "the containers are removed", func() bool {
+		records, _ := filepath.Glob(filepath.Join(a.Dir, datadir.AttemptsDir, "*", "container.json"))
+		return len(records) == 0
+	})
 }
