@@ -195,7 +195,7 @@ func TestDevServesOtherCommands(t *testing.T) {
 	if cli("status").Code() == 0 {
 		need.Missing(t, "a user with no node of their own running")
 	}
-	dev := cli("dev").Await("Ctrl-C stops it")
+	dev := cli("dev", "--engine", "none").Await("Ctrl-C stops it")
 	status := rig.JSON[api.Status](cli("status", "--json"))
 	equal(t, "nodes and tolerance", []int{len(status.Nodes), status.Tolerates}, []int{3, 1})
 	nap := fmt.Sprintf("1000.%d1", os.Getpid())
@@ -212,7 +212,7 @@ func TestDevKeepsAFolder(t *testing.T) {
 	t.Parallel()
 	dir := rig.TempDir(t)
 	for _, want := range []string{"1", "2"} {
-		equal(t, "runs so far", rig.Exec(t, dir, rig.Binary(), "dev", "--dir", "mesh", "--workspace", "kept", "--", "sh", "-c", "echo >> n; wc -l < n").OK(), want)
+		equal(t, "runs so far", rig.Exec(t, dir, rig.Binary(), "dev", "--engine", "none", "--dir", "mesh", "--workspace", "kept", "--", "sh", "-c", "echo >> n; wc -l < n").OK(), want)
 	}
 	rig.Exec(t, dir, rig.Binary(), "dev", "--dir", ".", "--", "true").Exits(125, "not empty")
 	rig.Exec(t, dir, rig.Binary(), "dev", "--slots", "-1", "--", "true").Exits(125, "slots must be")
