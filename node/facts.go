@@ -20,7 +20,10 @@ func (d *daemon) facts() policy.Facts {
 	f := policy.Facts{
 		Platform: machine.Platform(), Version: d.Version, CPUs: runtime.NumCPU(), Memory: machine.Memory(), Slots: runtime.NumCPU(),
 		Labels: d.config.Label, Roaming: machine.HasBattery(), Metered: d.config.Metered, NoGit: noGit != nil, Boot: machine.Boot(),
-		Executors: d.offers.Define(nil), GPUs: machine.GPUs(), Lendable: policy.Lendable{Devices: d.config.AllowDevice, Interfaces: d.config.AllowInterface},
+		Executors: d.offers.Define(nil), Lendable: policy.Lendable{Devices: d.config.AllowDevice, Interfaces: d.config.AllowInterface},
+	}
+	if !d.config.NoGPUs {
+		f.GPUs = machine.GPUs()
 	}
 	for _, folder := range d.config.AllowFolder {
 		resolved, _ := filepath.EvalSymlinks(folder) // the config has seen that it exists

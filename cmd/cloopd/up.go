@@ -100,6 +100,7 @@ func (c *cli) upCommand() *cobra.Command {
 	f.StringArrayVar((*[]string)(&config.Advertise), "advertise", nil, "a `HOST:PORT` where others can reach this node")
 	f.Var(labelFlag{&config.Label}, "label", "a label for run --label to match")
 	f.AddFlagSet(workFlags(&config))
+	f.BoolVar(&config.NoGPUs, "no-gpus", false, "offer none of this machine's GPUs")
 	config.Roaming = f.Bool("roaming", false, "take only this machine's own users' work, and yield the vote (default: if there is a battery)")
 	f.BoolVar(&config.Metered, "metered", false, "keep idle traffic low")
 	f.StringVar(&config.Group, "group", "", "let the users of this `group` run work")

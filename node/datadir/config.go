@@ -46,6 +46,7 @@ type Config struct {
 	// Engine is docker, podman, none, or empty for whichever works. EngineArg is added to its run command.
 	Engine    string `yaml:"engine"`
 	EngineArg List   `yaml:"engine-arg"`
+	NoGPUs    bool   `yaml:"no-gpus"`
 	// Roaming is nil to let a battery decide.
 	Roaming *bool `yaml:"roaming"`
 	Metered bool  `yaml:"metered"`

@@ -194,6 +194,9 @@ func (m *Mesh) launch(name, token string, flags ...string) error {
 	if m.opts.Dir == "" {
 		flags = append(flags, "--ephemeral")
 	}
+	if name != m.Names[0] {
+		flags = append(flags, "--no-gpus") // or each would be given out once a node
+	}
 	cmd := exec.Command(self, slices.Concat([]string{"up"}, flags, m.opts.Flags)...)
 	cmd.Env, cmd.Stdin, cmd.Stderr = append(os.Environ(), "CLOOP_JOIN="+token), m.lifeline, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // Ctrl-C is for the run, not for its mesh

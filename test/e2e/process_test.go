@@ -138,12 +138,12 @@ func TestLimits(t *testing.T) {
 	hog := a.CLI("run", "--memory", "32m", "--", "sh", "-c", "head -c 500000000 /dev/zero | tail")
 	forks := a.CLI("run", "--pids", "5", "--", "sh", "-c", "for i in 1 2 3 4 5 6 7 8; do sleep 1000 & done")
 	if unenforced[policy.LimitMemory] != "" {
-		hog.Exits(125, "memory", "cannot enforce the limit")
+		hog.Exits(125, "memory", "cannot enforce it")
 	} else {
 		hog.Exits(137, "out of memory", "32 MiB")
 	}
 	if unenforced[policy.LimitPIDs] != "" {
-		forks.Exits(125, "pids", "cannot enforce the limit")
+		forks.Exits(125, "pids", "cannot enforce it")
 	} else {
 		forks.Exits(2, "fork")
 	}
