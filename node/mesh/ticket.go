@@ -61,8 +61,10 @@ func OpenTicket(signed *policy.Signed, roster *policy.Roster) (*policy.Run, erro
 	}
 	def := cmp.Or(cmp.Or(roster.Node(t.Node), &policy.Node{}).Def(executor), &policy.ExecutorDef{})
 	terms := order.TermsOn(spec.Node+"/"+executor, def.Ceiling, nil)
+	// The ID covers what was asked, or a node could have one thing run and enter another under the same key.
+	asked := policy.Digest([]any{t.Caller, t.Spec, t.Repository, t.EnvNames, t.Node})
 	r := &policy.Run{
-		ID: policy.DeriveID(offlineIDLen, order.Key, "offline"), Order: order, State: policy.Running, AuditSeq: 1,
+		ID: policy.DeriveID(offlineIDLen, order.Key, "offline", asked), Order: order, State: policy.Running, AuditSeq: 1,
 		Attempts: []policy.Attempt{{Number: 1, Node: t.Node, NodeName: spec.Node, Executor: executor, Terms: terms, Started: t.Submitted}},
 	}
 	if spec.Workspace.Source != nil {

@@ -4,6 +4,7 @@ import (
 	"crypto/ed25519"
 	"encoding/json"
 	"testing"
+	"time"
 
 	"github.com/cloopd/cloopd/node/datadir"
 	"github.com/cloopd/cloopd/policy"
@@ -32,6 +33,25 @@ func TestTicketSpeaksOnlyForItsSigner(t *testing.T) {
 	roster.Removed = nil
 	if _, err := OpenTicket(signed, roster); !policy.Refused(err, policy.Forbidden) {
 		t.Fatalf("from a stranger: %v", err)
+	}
+}
+
+func TestTicketsThatAskOtherThingsAreOtherRuns(t *testing.T) {
+	key, roster, first := ticketRoster()
+	idOf := func(ticket Ticket) string {
+		signed, _ := policy.Sign(key, policy.KindTicket, ticket)
+		r, err := OpenTicket(signed, roster)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return r.ID
+	}
+	repeat, command, node := first, first, first
+	repeat.Submitted = time.Unix(1, 0)
+	command.Spec.Argv = []string{"false"}
+	node.Node, node.Spec.Node = roster.Nodes[0].ID, "w"
+	if id := idOf(first); idOf(repeat) != id || idOf(command) == id || idOf(node) == id {
+		t.Fatalf("%s: repeated %s, with another command %s, on another node %s", id, idOf(repeat), idOf(command), idOf(node))
 	}
 }
 

@@ -50,12 +50,15 @@ func (l *Ledger) Submit(ctx context.Context, req mesh.SubmitRequest) (*policy.Ru
 	if err != nil {
 		return nil, err
 	}
-	if node.ID == l.mesh.Self {
-		return l.start(offerRequest{ticket, req.Env}, node)
-	}
 	r, err := mesh.OpenTicket(ticket, roster)
 	if err != nil {
 		return nil, err
+	}
+	if known := l.matching(func(e *entry) bool { return e.Run.Key == r.Key }); len(known) > 0 {
+		return known[0].Run, nil
+	}
+	if node.ID == l.mesh.Self {
+		return l.start(offerRequest{ticket, req.Env}, node)
 	}
 	if !l.mesh.Answers(ctx, node.ID, 2*time.Second) {
 		return nil, policy.Refuse(policy.Unavailable, "%s does not answer", node.Name).Hint("cloopd status shows which nodes do")
