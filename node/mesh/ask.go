@@ -17,6 +17,9 @@ const QuorumWait = 2500 * time.Millisecond
 // rollCallWait is how long a roll call waits for an answer on a fast network.
 const rollCallWait = 300 * time.Millisecond
 
+// quorumWaitSpared is how much of QuorumWait is not waited when too few voters answer to elect anybody.
+const quorumWaitSpared = 500 * time.Millisecond
+
 // QuorumAdvice is what to do about a lost quorum.
 const QuorumAdvice = "start the missing voters; if they are gone for good, cloopd mesh recover on a voter that is left"
 
@@ -26,9 +29,20 @@ var errNoLeader = errors.New("no leader")
 // Ask calls the leader, again if the leader changes, so the request must be idempotent. Without
 // a quorum it soon returns an Unavailable refusal that names the missing voters.
 func Ask[Req, Resp any](ctx context.Context, m *Mesh, method Method[Req, Resp], req Req) (Resp, error) {
-	resp, sent, err := ask(ctx, m, method, req, time.Now())
+	start := time.Now()
+	// The roll call runs beside the wait, so that it does not lengthen it.
+	rollCall := sync.OnceValues(func() ([]string, bool) { return m.missingVoters(ctx) })
+	defer time.AfterFunc(QuorumWait-quorumWaitSpared-rollCallWait, func() { rollCall() }).Stop()
+	resp, sent, err := ask(ctx, m, method, req, start.Add(-quorumWaitSpared))
+	if !errors.Is(err, errNoLeader) {
+		return resp, err
+	}
+	if missing, quorum := rollCall(); !quorum && time.Since(start) < QuorumWait+rollCallWait {
+		return resp, quorumRefusal(missing, sent)
+	}
+	resp, resent, err := ask(ctx, m, method, req, start)
 	if errors.Is(err, errNoLeader) {
-		err = m.noQuorum(ctx, sent)
+		err = m.noQuorum(ctx, sent || resent)
 	}
 	return resp, err
 }
@@ -87,8 +101,9 @@ func ask[Req, Resp any](ctx context.Context, m *Mesh, method Method[Req, Resp], 
 			return resp, sent, err
 		}
 		if silent {
+			l.silent.Store(true)
 			m.unlink(l) // a leader that is still there opens the feed again
-		} else if time.Since(began) > QuorumWait {
+		} else if time.Since(began) > QuorumWait && !l.silent.Load() {
 			start = time.Now() // the leader was at work on it all that time
 		}
 		select {
@@ -150,14 +165,23 @@ func (m *Mesh) RollCall(ctx context.Context, match func(*policy.Node) bool) map[
 	return present
 }
 
-func (m *Mesh) noQuorum(ctx context.Context, sent bool) error {
+// missingVoters names the voters that do not answer, and reports whether the others are a quorum.
+func (m *Mesh) missingVoters(ctx context.Context) (missing []string, quorum bool) {
 	present := m.RollCall(ctx, func(n *policy.Node) bool { return n.Role == policy.Voter })
-	var missing []string
 	for _, n := range m.Roster().Nodes {
 		if n.Role == policy.Voter && !present[n.ID] {
 			missing = append(missing, n.Name)
 		}
 	}
+	return missing, 2*len(missing) < len(present)
+}
+
+func (m *Mesh) noQuorum(ctx context.Context, sent bool) error {
+	missing, _ := m.missingVoters(ctx)
+	return quorumRefusal(missing, sent)
+}
+
+func quorumRefusal(missing []string, sent bool) error {
 	refusal := policy.Refuse(policy.Unavailable, "the mesh has no leader at the moment").Hint("cloopd status")
 	if len(missing) > 0 {
 		refusal = policy.Refuse(policy.Unavailable, "the mesh has no quorum: no answer from %s", strings.Join(missing, ", ")).Hint(QuorumAdvice)

@@ -3,6 +3,7 @@ package mesh
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/cloopd/cloopd/node/datadir"
@@ -62,6 +63,8 @@ type link struct {
 	// ctx ends with the feed, and cut ends it.
 	ctx context.Context
 	cut context.CancelFunc
+	// silent is set if the feed was cut because the leader had stopped answering.
+	silent atomic.Bool
 }
 
 // OnOrders adds a function that is given the leader's orders, one at a time. It must not block.

@@ -104,12 +104,17 @@ func (s *Server) secureInput(ctx context.Context, req *mesh.SubmitRequest) ([]po
 	// Without a quorum the run is refused anyway, and the user should not wait for each dead keeper in turn.
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer time.AfterFunc(50*time.Millisecond, func() {
+	confirmed := make(chan struct{})
+	confirm := time.AfterFunc(50*time.Millisecond, func() {
+		defer close(confirmed)
 		if _, err := mesh.Ask(ctx, s.Mesh, mesh.Confirm, struct{}{}); err != nil {
 			cancel(err)
 		}
-	}).Stop()
+	})
 	holders, err := s.Store.Replicate(ctx, mesh.KeepRequest{Project: project.ID, Source: req.Workspace.Source, Caller: req.Caller, Ref: req.ProjectRef}, project.ID, s.Mesh.Self)
+	if !confirm.Stop() && err == nil {
+		<-confirmed // or the submission would begin the same wait anew
+	}
 	return holders, cmp.Or(context.Cause(ctx), err)
 }
 
