@@ -129,6 +129,9 @@ func (c *change) expire(cmd *Expire) {
 		expired++
 		c.index(r, nil)
 		c.drop(bucketRuns, id)
+		if r.Spec.Offline {
+			c.put(bucketSpent, id, new(true)) // or its ticket could enter it again
+		}
 		c.drop(bucketEnded, seqKey(r.AuditSeq))
 		if r.Group == "" {
 			continue

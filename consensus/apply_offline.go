@@ -8,6 +8,9 @@ func (c *change) register(cmd *Register) error {
 	if known := c.find(cmd.ID); known != nil && known.Key == cmd.Order.Key {
 		return nil
 	}
+	if read[bool](c, bucketSpent, cmd.ID) != nil {
+		return policy.Refuse(policy.Forbidden, "offline run %s was entered before, and retention has ended it", cmd.ID)
+	}
 	key := cmd.Order.Caller.Key()
 	last := read[string](c, bucketLast, key)
 	if err := c.submit(&cmd.Submit); err != nil {

@@ -50,6 +50,18 @@ func holds(p *policy.Project, g policy.Grant) bool {
 	return slices.ContainsFunc(p.Grants, func(own policy.Grant) bool { return reflect.DeepEqual(own, g) })
 }
 
+// revokedOn names a grant that the run would take on the node and that its project no longer has, or is empty.
+func (c *change) revokedOn(r *policy.Run, node policy.NodeID) string {
+	for _, g := range r.Project.Grants {
+		if g.Node == node {
+			if p := read[policy.Project](c, bucketProjects, r.Project.Name); p == nil || !holds(p, g) {
+				return g.Name
+			}
+		}
+	}
+	return ""
+}
+
 // liveRuns returns the IDs of a project's unfinished runs that match.
 func (c *change) liveRuns(p *policy.Project, match func(*policy.Run) bool) (ids []string) {
 	for _, id := range slices.Sorted(maps.Keys(c.live)) {
@@ -94,8 +106,10 @@ func (c *change) editProject(cmd *EditProject) error {
 		p.Grants = slices.DeleteFunc(slices.Clone(p.Grants), func(g policy.Grant) bool { return g.Name == cmd.Revoke && (cmd.Node == "" || g.Node == cmd.Node) })
 		c.audit("grant.revoke", cmd.Revoke, "project", p.Name, "node", string(cmd.Node))
 		// None of these can be taken back from a box that goes on.
-		c.stop(&Stop{Signal: policy.Kill, Why: "revoking the grant " + cmd.Revoke,
-			Runs: c.liveRuns(old, func(r *policy.Run) bool { return r.Project.Holds(cmd.Revoke, cmd.Node) })})
+		c.stop(&Stop{Signal: policy.Kill, Why: "revoking the grant " + cmd.Revoke, Runs: c.liveRuns(old, func(r *policy.Run) bool {
+			elsewhere := cmd.Node != "" && r.Current() != nil && r.Current().Node != cmd.Node
+			return !elsewhere && r.Project.Holds(cmd.Revoke, cmd.Node)
+		})})
 	}
 	c.put(bucketProjects, p.Name, &p)
 	return nil

@@ -110,6 +110,9 @@ func (c *change) claim(cmd *Claim) error {
 	if r.State == policy.Running {
 		c.loseAttempt(r, cmd.Lost)
 	}
+	if grant := c.revokedOn(r, node.ID); grant != "" && r.State == policy.Queued {
+		c.end(r, policy.Failed, policy.ExitRefused, "its next attempt fell to "+node.Name+", where the grant "+grant+" has been revoked")
+	}
 	if r.State == policy.Queued {
 		r.State, r.Reason = policy.Running, ""
 		r.Attempts = append(r.Attempts, policy.Attempt{Number: cmd.Attempt, Node: node.ID, NodeName: node.Name,

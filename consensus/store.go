@@ -33,6 +33,7 @@ const (
 	bucketGroups   = "groups"   // group ID → Group
 	bucketEnded    = "ended"    // audit row that ended a run → ending
 	bucketLast     = "last"     // caller → the run or group that it submitted last
+	bucketSpent    = "spent"    // ID of an offline run that retention has ended → true
 	bucketHeld     = "held"     // node ID/run ID → Holding
 	bucketAudit    = "audit"    // row number → policy.AuditRow
 )

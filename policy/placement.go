@@ -64,6 +64,8 @@ func (f *Fleet) mismatch(h *Host, e *Executor, n *Need) obstacle {
 		return obstacle{constraint: "executor", words: func(_ *Host, _ *Executor, n *Need) (string, string) {
 			return "the run is bound to the executor " + n.Executor, ""
 		}}
+	case n.Executor != "" && !slices.Contains(Drivers(), e.Name) && h.defined(e.Name) == nil:
+		return obstacle{constraint: "executor", words: says("only its node says that it exists: no admin has defined it", "")}
 	case e.Driver != n.Driver:
 		return obstacle{constraint: "driver", words: func(_ *Host, _ *Executor, n *Need) (string, string) {
 			return "the run asks for " + n.Driver, ""
@@ -82,8 +84,8 @@ func (f *Fleet) mismatch(h *Host, e *Executor, n *Need) obstacle {
 		return obstacle{constraint: "roaming", words: says("takes only its own users' work", "")}
 	case n.Workspace == WorkspaceBind && n.Origin != h.ID:
 		return obstacle{constraint: "workspace", words: says("a bind workspace is on the caller's own node", "")}
-	case n.Workspace == WorkspaceKept && n.Node == "" && cmp.Or(f.KeptOn[n.Project], h.ID) != h.ID:
-		return obstacle{constraint: "workspace", words: says("the project's kept workspace is on another node", "")}
+	case n.Workspace == WorkspaceKept && cmp.Or(f.KeptOn[n.Project], h.ID) != h.ID:
+		return obstacle{constraint: "workspace", words: says("the project's kept workspace is on another node", "another --project starts a new one")}
 	case h.Facts.NoGit && (n.git || n.Workspace == WorkspaceCheckout || n.Workspace == WorkspaceGit):
 		return obstacle{constraint: "workspace", words: says("has no git", "install git there and restart cloopd")}
 	case n.ungranted(h.ID) != nil:
@@ -209,10 +211,12 @@ func (h *Host) shortage(e *Executor, n *Need) obstacle {
 	return obstacle{}
 }
 
-// labelOf returns the value of a label. The executor's wins over its node's.
+// labelOf returns the value of a label. The executor's wins over its node's, so it is an admin's and never the reported one.
 func labelOf(h *Host, e *Executor, key string) (string, bool) {
-	if value, ok := e.Labels[key]; ok {
-		return value, true
+	if def := h.defined(e.Name); def != nil {
+		if value, ok := def.Labels[key]; ok {
+			return value, true
+		}
 	}
 	return h.Label(key)
 }

@@ -76,8 +76,7 @@ func TestPlanDoesWhatSelectWould(t *testing.T) {
 	})
 }
 
-// nextByRule sorts waiting by turn, and returns the first that fits. A run that a pass has found
-// no place for stays out of it, even if its kept workspace then moves.
+// nextByRule sorts waiting by turn, and returns the first that fits.
 func nextByRule(f *Fleet, waiting []*Run, running map[string]int) (int, Choice) {
 	slices.SortFunc(waiting, func(a, b *Run) int {
 		return cmp.Or(cmp.Compare(running[a.Caller.Key()], running[b.Caller.Key()]), cmp.Compare(a.Seq, b.Seq))

@@ -254,8 +254,8 @@ func (s Spec) checkOffline() error {
 		return Refuse(Invalid, "an offline run needs a node, since there may be no leader to choose one").Hint("--node NAME; cloopd status shows which answer")
 	case s.OnLost != OnLostWait:
 		return Refuse(Invalid, "an offline run has no failover, so it cannot be --on-lost %s", s.OnLost)
-	case len(s.Labels) > 0 || s.GPUs > 0:
-		return Refuse(Invalid, "an offline run cannot ask for labels or GPUs, which only the leader keeps track of")
+	case len(s.Labels) > 0 || s.GPUs > 0 || s.Workspace.Kind == WorkspaceKept:
+		return Refuse(Invalid, "an offline run cannot ask for labels, GPUs or a kept workspace, which only the leader keeps track of")
 	}
 	return nil
 }

@@ -50,6 +50,18 @@ func BenchmarkWarmRun(b *testing.B) {
 	compare(b, "ms", "clone", ours, medianMillis(21, func() { n++; rig.Exec(b, scratch, "git", "clone", "-q", "--local", repo, fmt.Sprint(n)).OK() }))
 }
 
+// BenchmarkNoQuorum times the refusal of a run from a checkout, just after two voters of three have died and then again.
+func BenchmarkNoQuorum(b *testing.B) {
+	m, repo := rig.Start(b, 3, 1), rig.TempDir(b)
+	rig.Sh(b, repo, "git init -q; echo one > file")
+	m.Node("a").Kill()
+	m.Node("b").Kill()
+	for _, unit := range []string{"first-ms", "later-ms"} {
+		b.ReportMetric(ms(timed(func() { m.Node("d").CLI("run", "--", "true").In(repo).Exits(125, "no answer from a, b", "--offline") })), unit)
+	}
+	b.ReportMetric(0, "ns/op")
+}
+
 // BenchmarkStability saturates the cores from inside the mesh and from outside, while short runs flow.
 func BenchmarkStability(b *testing.B) {
 	m := rig.Start(b, 3, 0)

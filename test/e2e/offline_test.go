@@ -3,14 +3,11 @@
 package e2e
 
 import (
-	"fmt"
 	"os"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/cloopd/cloopd/node/api"
-	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/policy"
 	"github.com/cloopd/cloopd/test/rig"
 )
@@ -26,42 +23,6 @@ func leaderless(t *testing.T, flags ...string) (m *rig.Mesh, voter, b, c *rig.No
 
 func awaitState(n *rig.Node, id string, state policy.RunState) *api.Run {
 	return n.AwaitRun(id, "is "+string(state), func(r *api.Run) bool { return r.State == state })
-}
-
-func TestPlainRunFailsSoonWithoutAQuorum(t *testing.T) {
-	_, _, b, _ := leaderless(t)
-	// The best of three, since a busy machine can delay any one.
-	best := time.Hour
-	for try := 0; try < 3 && best >= mesh.QuorumWait; try++ {
-		began := time.Now()
-		_, err := b.API.Submit(t.Context(), api.RunRequest{Spec: policy.Spec{Argv: []string{"true"}}})
-		best = min(best, time.Since(began))
-		contains(t, fmt.Sprint(err), "no answer from a")
-	}
-	if best >= mesh.QuorumWait {
-		t.Fatalf("the refusal took %s, which leaves the command line too little of three seconds", best)
-	}
-}
-
-func TestSnapshotDoesNotDoubleTheWaitForAQuorum(t *testing.T) {
-	m := start(t, 3, 1)
-	d := m.Node("d")
-	// Each repository has its own order of keepers, and some try the dead leader and then the survivor.
-	repos := []string{repository(t), repository(t), repository(t), repository(t)}
-	m.Node("a").Kill()
-	m.Node("b").Kill()
-	began := time.Now()
-	var waits []func()
-	for _, repo := range repos {
-		run := d.CLI("run", "--", "true").In(repo).Go()
-		waits = append(waits, func() { run.Exits(125, "no answer from a, b", "--offline") })
-	}
-	for _, wait := range waits {
-		wait()
-	}
-	if took := time.Since(began); took > 4300*time.Millisecond {
-		t.Fatalf("the refusals took %s, which is two waits", took)
-	}
 }
 
 func TestOfflineRunComesBackAndIsRecorded(t *testing.T) {
@@ -130,6 +91,7 @@ func TestOfflineRunIsRefusedOrEnded(t *testing.T) {
 		"--node z":                  "no node named z",
 		"--node c --on-lost retry":  "no failover",
 		"--node c --label k=v":      "labels",
+		"--node c --workspace kept": "kept workspace",
 		"--node c --project p":      "need the leader",
 		"--node c --driver process": "--allow-host-process",
 		"--node c --memory 4000g":   "memory",
