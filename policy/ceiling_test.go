@@ -82,6 +82,9 @@ func TestNewOrder(t *testing.T) {
 		"so the run cannot go to sandbox":    func(s *Spec, p *Project) { s.Executor, p.Executor = "sandbox", "gvisor" },
 		"has the container driver, not proc": func(s *Spec, p *Project) { s.Driver, p.Executor = DriverProcess, "gvisor" },
 		"bare has no isolation":              func(_ *Spec, p *Project) { p.Executor = "a/bare" },
+		"process has no isolation":           func(_ *Spec, p *Project) { p.Executor = "a/process" },
+		"process a/process wait":             func(s *Spec, p *Project) { p.Grants, p.Executor, s.Executor = nil, "a/process", "process" },
+		`"a/" has no name`:                   func(s *Spec, _ *Project) { s.Executor = "a/" },
 		"have different drivers":             func(s *Spec, _ *Project) { s.Executor = "bare" },
 		"no executor b/gvisor":               func(s *Spec, _ *Project) { s.Executor = "b/gvisor" },
 		"need the container driver":          func(s *Spec, _ *Project) { s.Image, s.Executor = "alpine", "sandbox" },
@@ -95,6 +98,25 @@ func TestNewOrder(t *testing.T) {
 		}
 		if err == nil && got != want || err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("got %q, %v; want %q", got, err, want)
+		}
+	}
+}
+
+func TestOnlyAnAdminNamesAndLabelsAnExecutor(t *testing.T) {
+	f := fleetOf(idleHost("a"))
+	h, low := &f.Hosts[0], map[string]string{"trust": "low"}
+	e := &h.Facts.Executors[0]
+	bound, labelled := plainRun(1, "ana"), plainRun(2, "ana")
+	e.Name, bound.Spec.Executor = "vault", "vault"
+	h.Labels, e.Labels, labelled.Spec.Labels = map[string]string{"trust": "none"}, low, low
+	for _, defined := range []bool{false, true} {
+		if defined {
+			h.Executors = []ExecutorDef{e.Def()}
+		}
+		for _, r := range []*Run{bound, labelled} {
+			if _, ok := f.Select(new(NeedOf(r))); ok != defined {
+				t.Errorf("run %s, with the executor defined %v: placed %v", r.ID, defined, ok)
+			}
 		}
 	}
 }

@@ -149,6 +149,16 @@ func (n *Node) Def(name string) *ExecutorDef {
 	return nil
 }
 
+// defined returns what an admin has defined under the name, or nil.
+func (n *Node) defined(name string) *ExecutorDef {
+	for i := range n.Executors {
+		if n.Executors[i].Name == name {
+			return &n.Executors[i]
+		}
+	}
+	return nil
+}
+
 // SplitExecutor takes NODE/NAME or NAME apart.
 func SplitExecutor(ref string) (node, name string) {
 	if node, name, both := strings.Cut(ref, "/"); both {

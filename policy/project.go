@@ -181,7 +181,8 @@ func NewOrder(caller Caller, project Project, spec Spec, roster *Roster) (o Orde
 	if o.Project.Grants, err = project.grantsFor(&spec); err != nil {
 		return o, err
 	}
-	if err := cmp.Or(spec.choose(spec.Executor, "the run"), spec.choose(project.Executor, "project "+project.Name), spec.takeDriver(roster)); err != nil {
+	_, named := SplitExecutor(spec.Executor)
+	if err := cmp.Or(spec.choose(spec.Executor, "the run"), spec.choose(project.Executor, "project "+project.Name), spec.takeDriver(roster, named)); err != nil {
 		return o, err
 	}
 	if slices.ContainsFunc(o.Project.Grants, func(g Grant) bool { return g.exclusive() }) {
@@ -208,6 +209,9 @@ func (s *Spec) choose(ref, who string) error {
 		return nil
 	}
 	node, name := SplitExecutor(ref)
+	if name == "" {
+		return Refuse(Invalid, "an executor is NODE/NAME or NAME, and %.130q has no name", ref).Hint("cloopd executor ls")
+	}
 	if _, own := SplitExecutor(s.Executor); cmp.Or(own, name) != name || node != "" && cmp.Or(s.Node, node) != node {
 		return Refuse(Invalid, "%s is bound to the executor %s, so the run cannot go to %s", who, Note(ref), Note(strings.Trim(s.Node+"/"+own, "/")))
 	}
@@ -215,8 +219,9 @@ func (s *Spec) choose(ref, who string) error {
 	return nil
 }
 
-// takeDriver gives a run that names an executor its driver. Host execution is never implied.
-func (s *Spec) takeDriver(roster *Roster) error {
+// takeDriver gives a run that has an executor its driver. Host execution is never implied, not even by
+// a project's binding: named is the executor that the run itself asked for.
+func (s *Spec) takeDriver(roster *Roster, named string) error {
 	if s.Executor == "" {
 		return nil
 	}
@@ -224,7 +229,7 @@ func (s *Spec) takeDriver(roster *Roster) error {
 	switch {
 	case err != nil:
 		return err
-	case s.Driver == "" && driver == DriverProcess && s.Executor != DriverProcess:
+	case s.Driver == "" && driver == DriverProcess && named != DriverProcess:
 		return Refuse(Invalid, "the executor %s has no isolation", s.Executor).Hint("--driver process accepts that")
 	case cmp.Or(s.Driver, driver) != driver:
 		return Refuse(Invalid, "the executor %s has the %s driver, not %.40s", s.Executor, driver, Note(s.Driver))
