@@ -178,3 +178,13 @@ func TestIdleDriverRunsNothing(t *testing.T) {
 		t.Errorf("the folder holds %v, %v", made, err)
 	}
 }
+
+func TestTwoDevicesCannotShareATarget(t *testing.T) {
+	c, null := someContainer(), policy.Mount{Source: "/dev/null", Target: "/dev/probe"}
+	if err := errors.Join(c.addDevice(null), c.addDevice(null)); err != nil || len(c.Devices) != 1 {
+		t.Fatalf("one device twice gave %v, %v", c.Devices, err)
+	}
+	if err := c.addDevice(policy.Mount{Source: "/dev/zero", Target: null.Target}); err == nil || !strings.Contains(err.Error(), "both granted as /dev/probe") {
+		t.Fatalf("got %v", err)
+	}
+}

@@ -252,8 +252,11 @@ func (c *container) addDevice(m policy.Mount) (err error) {
 	default:
 		return fmt.Errorf("a container's user could not open the device %s; give it a group other than root's, and mode 0660", m.Source)
 	}
-	if !slices.Contains(c.Devices, m) { // GPUs share some
+	switch i := slices.IndexFunc(c.Devices, func(other policy.Mount) bool { return other.Target == m.Target }); {
+	case i < 0:
 		c.Devices = append(c.Devices, m)
+	case c.Devices[i] != m: // GPUs share some; of two that differ, an engine would drop one
+		return fmt.Errorf("the devices %s and %s are both granted as %s; choose another target", c.Devices[i].Source, m.Source, m.Target)
 	}
 	return nil
 }
