@@ -84,8 +84,12 @@ func (r *runFlags) complete(cmd *cobra.Command, argv []string) (err error) {
 		return misuse(cmd, "-i needs one run in the foreground to send input to")
 	case r.snapshot.Depth < 0:
 		return misuse(cmd, "--depth cannot be negative")
-	case cmd.Flags().Changed("each") && r.each == "", cmd.Flags().Changed("node") && req.Node == "":
-		return misuse(cmd, "--each and --node cannot be empty")
+	}
+	// An unset shell variable must not give the run less than was meant.
+	for _, name := range []string{"each", "node", "executor", "image"} {
+		if flag := cmd.Flags().Lookup(name); flag.Changed && flag.Value.String() == "" {
+			return misuse(cmd, "--%s cannot be empty", name)
+		}
 	}
 	if r.snapshot.Depth == 0 {
 		r.snapshot.Depth = -1

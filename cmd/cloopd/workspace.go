@@ -85,6 +85,13 @@ func (c *cli) locate(ctx context.Context, r *runFlags) (err error) {
 		if w.Path, err = os.Getwd(); err != nil {
 			return err
 		}
+		// The checkout's file may ask for more isolation, but its mounts are relative to another folder.
+		if from.repo != nil && r.sandboxFile == "" && !exists(filepath.Join(w.Path, policy.SandboxFilePath)) {
+			if above := filepath.Join(from.repo.Top(), policy.SandboxFilePath); exists(above) {
+				return policy.Refuse(policy.Invalid, "%s would not be read, since it lies outside the bound folder", above).
+					Hint("--sandbox-file %s, or --sandbox-file none", above)
+			}
+		}
 	}
 	return r.readSandboxFile(w.Path)
 }

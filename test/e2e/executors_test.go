@@ -83,6 +83,7 @@ func TestSandboxFile(t *testing.T) {
 	ask("capabilities: {network: lab}").Exits(125, "only a named project has grants")
 	ask("capabilities: {devices: [scope]}", "--project", "p").Exits(125, "project p has no device grant named scope")
 	ask("capabilities: {virtualized: true}").Exits(125, "no executor can take this run")
+	ask("capabilities: {virtualized: true}", "--workspace", "bind").Exits(125, "sandbox.yaml would not be read")
 	ask("capabilities: {virtualized: true}", "--sandbox-file", "none", "--project", "p").OK()
 
 	// A request that never read the file must not run with less than it asks for.
