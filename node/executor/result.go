@@ -19,6 +19,11 @@ import (
 
 // conclude adds the attempt's changes, outputs and log to its outcome, puts them on disk, and records it.
 func (a *attempt) conclude(out *policy.Outcome) {
+	if terms := a.record.Run.Latest().Terms; terms != nil {
+		for _, cut := range terms.Reductions { // a driver does not know which of its limits no flag can raise
+			out.Reason = strings.Replace(out.Reason, "raise it with --"+cut.Limit, "that is the ceiling of "+cut.Source, 1)
+		}
+	}
 	if out.State == policy.Lost && a.driver != nil {
 		// Nothing of it may go on writing while its files are read. The box's folder was what said that it had started.
 		if _, err := os.Stat(a.boxDir(a.key)); err == nil {

@@ -57,7 +57,7 @@ func TestCeilings(t *testing.T) {
 	a.CLI("project", "set", "p", "--max-timeout", "5h", "--max-disk", "unlimited").OK()
 	a.CLI("run", "--project", "p", "--timeout", "2h", "--", "true").Exits(0, "of the mesh")
 	a.CLI("executor", "set", "a/sandbox", "--max-timeout", "200ms").OK()
-	a.CLI("run", "--project", "p", "--", "sleep", "1000").Exits(124, "timed out")
+	a.CLI("run", "--project", "p", "--", "sleep", "1000").Exits(124, "timed out after 200ms; that is the ceiling of executor a/sandbox")
 	contains(t, a.CLI("show", "last").OK(), "timeout is 200ms and not unlimited, by the ceiling of executor a/sandbox")
 	a.CLI("run", "--offline", "--node", "a", "--timeout", "1m", "--", "sleep", "1000").Exits(124, "executor a/sandbox")
 
