@@ -52,6 +52,9 @@ func bind[T ~int | ~int64](key string, field *T, parse func(string) (T, error), 
 	}}
 }
 
+// unlimited lifts a bound. Zero must not, since it reads as the opposite.
+const unlimited = "unlimited"
+
 // free binds a setting that check vets once it is in place. Unset is how its zero value is spelled.
 func free[T comparable](key string, field *T, parse func(string) (T, error), unset string, check func() error, about string) Setting {
 	value := unset
@@ -60,8 +63,8 @@ func free[T comparable](key string, field *T, parse func(string) (T, error), uns
 	}
 	return Setting{key, value, about, func(text string) (err error) {
 		if *field, text = *new(T), strings.TrimSpace(text); text != unset {
-			if *field, err = parse(text); err != nil {
-				return Refuse(Invalid, "%s cannot be %.80q: it is %s", key, text, about)
+			if *field, err = parse(text); err != nil || *field == *new(T) && unset == unlimited {
+				return Refuse(Invalid, "%s cannot be %.80q: it is %s, and %s lifts it", key, text, about, unset)
 			}
 		}
 		if err := check(); err != nil {
@@ -75,7 +78,6 @@ func verbatim(text string) (string, error) { return text, nil }
 
 // List returns every setting of a ceiling.
 func (c *Ceiling) List() []Setting {
-	const unlimited = "unlimited"
 	check := func() error { return c.Check() }
 	return []Setting{
 		free("max-cpus", &c.CPUs, func(text string) (float64, error) { return strconv.ParseFloat(text, 64) }, unlimited, check, "the most CPUs of a run"),

@@ -26,6 +26,8 @@ func ParseSize(text string) (Size, error) {
 	spelled := strings.TrimSpace(text)
 	if _, err := strconv.ParseFloat(spelled, 64); err == nil {
 		spelled += "m"
+	} else if strings.HasSuffix(spelled, "i") {
+		spelled += "B" // as Kubernetes writes them
 	}
 	n, err := units.RAMInBytes(spelled)
 	// A fraction of a byte must not become 0, which sets no limit.

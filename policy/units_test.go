@@ -77,6 +77,9 @@ func TestSettings(t *testing.T) {
 	if _, err := defaults.With("max-retries", "11"); !Refused(err, Invalid) {
 		t.Errorf("11 retries gave %v", err)
 	}
+	if _, err := defaults.With("max-memory", "0"); !Refused(err, Invalid) {
+		t.Errorf("a ceiling of nothing gave %v", err)
+	}
 	if _, err := defaults.With("retries", "1"); !Refused(err, NotFound) {
 		t.Errorf("an unknown key gave %v", err)
 	}

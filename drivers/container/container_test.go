@@ -129,11 +129,11 @@ func FuzzLines(f *testing.F) {
 
 func TestSetupKey(t *testing.T) {
 	key := func(node, image string, egress *policy.Egress, setup ...string) string {
-		return setupKey(node, "docker", image, drivers.Job{Setup: setup, Egress: egress})
+		return setupKey(node, "docker", image, setup, egress)
 	}
 	granted := &policy.Egress{Ranges: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}}
 	keys := []string{key("n", "i", nil, "a", "b"), key("m", "i", nil, "a", "b"), key("n", "j", nil, "a", "b"), key("n", "i", nil, "a b"), key("n", "i", granted, "a", "b")}
-	if len(slices.Compact(slices.Sorted(slices.Values(keys)))) != len(keys) || key("n", "i", &policy.Egress{Public: true}, "a", "b") != keys[0] {
+	if len(slices.Compact(slices.Sorted(slices.Values(keys)))) != len(keys) || key("n", "i", &policy.Egress{Public: true}, "a", "b") == keys[0] {
 		t.Errorf("got %q", keys)
 	}
 }

@@ -23,18 +23,23 @@ const (
 	setupDir = "setup"
 )
 
-// setupKey names the result of a setup. What was fetched through an egress grant is kept from runs without that grant.
-func setupKey(node, engine, imageID string, job drivers.Job) string {
-	var private policy.Egress
-	if job.Egress != nil {
-		private.Ranges, private.Ports = job.Egress.Ranges, job.Egress.Ports
-	}
-	return engine + "-" + policy.DeriveID(40, append([]string{node, imageID, fmt.Sprint(private)}, job.Setup...)...)
+// setupKey names the result of a setup, which depends on what it could reach.
+func setupKey(node, engine, imageID string, setup []string, egress *policy.Egress) string {
+	return engine + "-" + policy.DeriveID(40, append([]string{node, imageID, policy.Digest(egress)}, setup...)...)
 }
 
 // bake returns the ID of the image that the job's setup makes of base, which it makes unless another run has.
 func (b *box) bake(ctx context.Context, base image) (id string, err error) {
-	key := setupKey(b.State.id(), b.Engine.name(), base.ID, b.Job)
+	keyWith := func(egress *policy.Egress) string {
+		return setupKey(b.State.id(), b.Engine.name(), base.ID, b.Job.Setup, egress)
+	}
+	key := keyWith(b.Job.Egress)
+	// A run with no network can use what was baked with the public Internet, but not the reverse.
+	if public := keyWith(&policy.Egress{Public: true}); b.Job.Egress == nil {
+		if _, err := b.Engine.inspect(ctx, "image", setupImage+public); err == nil {
+			key = public
+		}
+	}
 	dir, err := b.State.folder(setupsDir)
 	if err != nil {
 		return "", err

@@ -163,6 +163,10 @@ func fields(known map[string]reader) reader {
 				return located{fmt.Errorf("line %d: %s is given twice", pair[0].Line, key)}
 			}
 			seen[key] = true
+			// A list of grants that is left empty must not take them all.
+			if value := pair[1]; value.Tag == "!!null" && slices.Contains([]string{"devices", "interfaces", "env"}, key) {
+				value.Kind, value.Tag = yaml.SequenceNode, "!!seq"
+			}
 			if err := visit(known[key], key, pair[1]); err != nil {
 				return err
 			}

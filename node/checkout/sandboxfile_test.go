@@ -49,7 +49,7 @@ func TestSandboxFileReadsTheSameHoweverItIsSaved(t *testing.T) {
 	for _, text := range []string{
 		fullSandboxFile, swap("\n", "\r\n"), "\ufeff" + fullSandboxFile, "\ufeff# note\r\n" + fullSandboxFile, wide, "---\n" + fullSandboxFile + "---\n", strings.TrimSpace(fullSandboxFile),
 		swap("2g", "2G # plenty"), swap("2g", "2GiB"), swap("2g", `"2 GB"`), swap("2g", "2048"), swap("1.5", "1500m"), swap("1.5", `"1.5"`),
-		swap("true", "yes"), swap("[bench]", "bench"), swap("/pip\n    read", "/pip/\n    read"),
+		swap("2g", "2Gi"), swap("devices: []", "devices:"), swap("true", "yes"), swap("[bench]", "bench"), swap("/pip\n    read", "/pip/\n    read"),
 	} {
 		got, err := parseSandboxFile([]byte(text))
 		if err != nil {
