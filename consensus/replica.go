@@ -72,6 +72,7 @@ func Open(cfg Config) (*Replica, error) {
 		return nil, err
 	}
 	r.workers.Go(func() { r.flushBehind(cfg.Log) })
+	r.workers.Go(r.stayLight)
 	return r, nil
 }
 
@@ -184,6 +185,18 @@ func (r *Replica) flushBehind(log *slog.Logger) {
 			log.Warn("cannot write the state; it stays in memory until there is room", "error", err)
 		}
 		failing = err != nil
+	}
+}
+
+// stayLight sheds the state file's pages now and then, until the replica closes.
+func (r *Replica) stayLight() {
+	for {
+		select {
+		case <-time.After(10 * time.Second):
+			r.State.store.shed()
+		case <-r.closing:
+			return
+		}
 	}
 }
 
