@@ -100,16 +100,21 @@ func (h *heartbeats) AppendEntries(id raft.ServerID, target raft.ServerAddress, 
 			answer <- b
 		}()
 	}
+	// A link can fill before a round trip shows it, and be replaced when it stalls. The leader's
+	// patience costs nothing: its followers can elect another meanwhile.
+	patient := func() bool { return time.Since(p.heard) < h.cfg.timeout()+2*h.cfg.Timeout }
 	for p.answer != nil {
 		select {
 		case b := <-p.answer:
 			if p.answer, *resp = nil, b.resp; b.err == nil {
 				p.heard = time.Now()
 			}
-			return b.err
+			if b.err == nil || !patient() {
+				return b.err
+			}
 		case <-time.After(h.cfg.Timeout / 4):
 		}
-		if time.Since(p.heard)+h.cfg.Timeout < h.cfg.timeout() {
+		if patient() {
 			break
 		}
 	}

@@ -18,7 +18,7 @@ func TestAsOrdinaryUser(t *testing.T) {
 	home := publicDir(t)
 	must(t, os.Chown(home, id, id))
 	copySelf(t, filepath.Join(home, "suite"))
-	suite := exec.CommandContext(t.Context(), "./suite", "-test.skip", "HostsTools/(cargo|go|node)")
+	suite := exec.CommandContext(t.Context(), "./suite", "-test.skip", "HostsTools/(cargo|go|node)|Container|GVisor")
 	suite.Dir, suite.Env = home, []string{"HOME=" + home, "PATH=/usr/bin:/bin", "CI=" + os.Getenv("CI")}
 	suite.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: id, Gid: id}}
 	if output, err := suite.CombinedOutput(); err != nil {

@@ -73,7 +73,7 @@ func TestHTTP(t *testing.T) {
 		{"POST", "/v1/runs", "", 400, "no command"},
 		{"POST", "/v1/runs", "{", 400, "cannot read"},
 		{"POST", "/v1/runs", `{"argv": "true"}`, 400, "argv cannot be a JSON string"},
-		{"POST", "/v1/runs", `{"argv": ["true"], "gpus": 1}`, 400, "gpus"},
+		{"POST", "/v1/runs", `{"argv": ["true"], "tpus": 1}`, 400, "tpus"},
 		{"POST", "/v1/runs", `{"argv": ["true"]} {}`, 400, "more follows"},
 		{"POST", "/v1/runs", `{"argv": ["true"], "each": []}`, 400, "empty"},
 		{"POST", "/v1/runs", `{"argv": ["true"], "arch": "vax"}`, 422, `"constraint":"arch"`},

@@ -132,7 +132,7 @@ func TestNoFailoverToLessIsolation(t *testing.T) {
 	m, a := farm(t, 1)
 	bare := m.Add("bare").Unshare("-Ur", "echo 0 > /proc/sys/user/max_user_namespaces").Enter(false, "--allow-host-process")
 	m.Settle()
-	contains(t, bare.Log(), "the sandbox driver cannot run here")
+	contains(t, bare.Log(), "the executor sandbox cannot run here")
 	equal(t, "a run that asks for no sandbox", a.CLI("run", "--driver", "process", "--", "printenv", "CLOOP_NODE").OK(), "bare")
 	id := a.Detach(announce + m.Gate("go"))
 	b := a.AwaitLog(id, "attempt 1")
