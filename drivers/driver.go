@@ -61,6 +61,8 @@ type Job struct {
 	// Fence, if not zero, is the host.Uptime at which the workload is killed, unless a renewal moves it.
 	// A workload whose fence has passed is never started.
 	Fence time.Duration
+	// Proceed, if not nil, is called at the last moment before the workload starts, and can refuse that.
+	Proceed func() error `json:"-"`
 }
 
 // Validate reports what no driver could run.

@@ -91,7 +91,7 @@ func (a *attempt) run(assignment *mesh.Assignment) {
 	outcome := a.record.Outcome
 	switch {
 	case assignment != nil:
-		outcome = a.start(assignment.Env)
+		outcome = a.start(assignment)
 	case outcome == nil:
 		outcome = a.adopt()
 	}

@@ -21,7 +21,7 @@ import (
 const fetchPatience = 5 * time.Minute
 
 // start prepares the workspace and starts the box. It returns an outcome if there is none to supervise.
-func (a *attempt) start(env map[string]string) *policy.Outcome {
+func (a *attempt) start(assignment *mesh.Assignment) *policy.Outcome {
 	r := a.record.Run
 	if r.Latest().Boot != a.record.Boot {
 		return ended(policy.Lost, "%s restarted", a.mesh.Name)
@@ -29,7 +29,8 @@ func (a *attempt) start(env map[string]string) *policy.Outcome {
 	ctx, cancel := context.WithCancel(a.ctx)
 	defer cancel()
 	defer context.AfterFunc(a.stopped, cancel)()
-	job := a.job(env)
+	job := a.job(assignment.Env)
+	job.Proceed = func() error { return a.confirm(ctx, &assignment.Valid) }
 	driver, err := a.equip(ctx, &job)
 	if err == nil {
 		err = a.prepare(ctx, &job)
@@ -38,6 +39,9 @@ func (a *attempt) start(env map[string]string) *policy.Outcome {
 		if job.Fence, err = a.renew(ctx); err != nil && ctx.Err() == nil {
 			return ended(policy.Lost, "%s could not take its fence: %v", a.mesh.Name, err)
 		}
+	}
+	if err == nil {
+		err = job.Proceed() // so that any wait for a leader comes before the start
 	}
 	// From here on the attempt counts as started.
 	if err = cmp.Or(a.stopped.Err(), a.ctx.Err(), err); err == nil {

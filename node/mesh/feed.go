@@ -47,14 +47,16 @@ type AttemptID struct {
 type Assignment struct {
 	Run *policy.Run       `json:"run"`
 	Env map[string]string `json:"env,omitempty"`
+	// Valid is an uptime of the node's at which the claim is known to have held, or zero.
+	Valid time.Duration `json:"valid,omitempty"`
 }
 
 // Report is what a node tells the leader of itself, when a feed opens and when it changes.
 type Report struct {
 	Facts policy.Facts `json:"facts"`
 	Away  bool         `json:"away,omitempty"`
-	// Clock is the node's wall clock as it sent the report.
-	Clock time.Time `json:"clock"`
+	// Pong has the node's clocks as it sent the report.
+	Pong
 }
 
 // link is this node's end of a feed.
@@ -190,7 +192,7 @@ func (m *Mesh) sendReports(l *link, s *transport.Stream) {
 		report, changed := m.report, m.changed
 		m.mu.Unlock()
 		if digest := policy.Digest(report); digest != sent {
-			if sent, report.Clock = digest, time.Now(); transport.WriteMessage(s, report) != nil {
+			if sent, report.Pong = digest, pong(); transport.WriteMessage(s, report) != nil {
 				l.cut()
 			}
 		}

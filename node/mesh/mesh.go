@@ -73,7 +73,7 @@ func New(dir *datadir.Dir, id *datadir.Identity, net *transport.Endpoint, log *s
 		log.Warn("waiting for the leader to send the roster again", "error", err)
 	}
 	net.Handle(feedService, m.follow)
-	transport.Serve(net, string(Ping), func(context.Context, transport.ID, struct{}) (Pong, error) { return Pong{time.Now()}, nil })
+	transport.Serve(net, string(Ping), func(context.Context, transport.ID, struct{}) (Pong, error) { return pong(), nil })
 	return m
 }
 

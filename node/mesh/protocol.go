@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/cloopd/cloopd/consensus"
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node/api"
 	"github.com/cloopd/cloopd/policy"
 )
@@ -68,8 +69,11 @@ type Query[Req any] struct {
 
 // Pong answers a Ping.
 type Pong struct {
-	Clock time.Time `json:"clock"`
+	Clock  time.Time     `json:"clock"`
+	Uptime time.Duration `json:"uptime"`
 }
+
+func pong() Pong { return Pong{time.Now(), host.Uptime()} }
 
 // LogProgress says whether a node is ready to take the Raft log of an epoch, and how much it has.
 type LogProgress struct {

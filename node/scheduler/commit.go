@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/cloopd/cloopd/consensus"
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/policy"
 )
 
@@ -97,12 +98,14 @@ func (t *term) commit(batch []proposal) ([]consensus.Result, error) {
 	if commands = append(commands, decided...); err != nil || len(commands) == 0 {
 		return nil, err
 	}
+	proposed := host.Uptime()
 	results, err := t.replica.Propose(t.ctx, t.clock.now(), commands)
 	if err != nil {
 		return nil, err
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.confirmed = proposed
 	if err := t.followRoster(); err != nil {
 		return nil, err
 	}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/cloopd/cloopd/consensus"
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/policy"
 )
@@ -45,9 +46,17 @@ func (t *term) check(id policy.NodeID, p *peer) {
 	defer cancel()
 	pong, err := mesh.Call(ctx, t.mesh, id, mesh.Ping, struct{}{})
 	if err == nil {
-		t.clock.hear(id, pong.Clock)
+		t.hear(id, p, pong)
 		t.contact(p, func(c *policy.Contact) { c.Unanswered = 0 })
 	}
+}
+
+// hear takes in a node's clocks.
+func (t *term) hear(id policy.NodeID, p *peer, pong mesh.Pong) {
+	t.clock.hear(id, pong.Clock)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p.ahead = new(pong.Uptime - host.Uptime())
 }
 
 // contact changes what is known of a node, and wakes those who decide by it.
@@ -95,7 +104,7 @@ func (t *term) giveUp() (lost []consensus.Command) {
 	return lost
 }
 
-// renew lets a fenced attempt run for another lease, counted by its node from before it asked.
+// renew confirms a claim. A fenced attempt may then run for another lease, counted by its node from before it asked.
 // The renewal is noted before a quorum confirms this leader, so that neither this leader nor
 // a later one, which waits a whole lease from its election, can move the run too early.
 func (t *term) renew(ctx context.Context, from *policy.Node, ref consensus.AttemptRef) (struct{}, error) {

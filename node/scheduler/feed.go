@@ -45,7 +45,7 @@ func (t *term) sendUpdates(ctx context.Context, id policy.NodeID, p *peer, s *tr
 		return err
 	}
 	t.mu.Lock()
-	p.told = nil
+	p.told, p.ahead = nil, nil // it may have rebooted
 	t.mu.Unlock()
 	var told time.Time
 	sent := map[string]*policy.Run{}
@@ -53,6 +53,10 @@ func (t *term) sendUpdates(ctx context.Context, id policy.NodeID, p *peer, s *tr
 		t.mu.Lock()
 		runs, node := maps.Clone(p.runs), t.roster.Node(id)
 		roster, wait := t.rosterFor(node, p, told)
+		var valid time.Duration
+		if p.ahead != nil {
+			valid = t.confirmed + *p.ahead
+		}
 		t.mu.Unlock()
 		u := mesh.Update{Term: t.number, Roster: roster}
 		if roster != nil {
@@ -76,7 +80,7 @@ func (t *term) sendUpdates(ctx context.Context, id policy.NodeID, p *peer, s *tr
 			if err != nil {
 				return err
 			}
-			u.Orders.Assign, sent[r.ID] = append(u.Orders.Assign, mesh.Assignment{Run: r, Env: env}), r
+			u.Orders.Assign, sent[r.ID] = append(u.Orders.Assign, mesh.Assignment{Run: r, Env: env, Valid: valid}), r
 		}
 		if u.Roster != nil || dropped || len(u.Orders.Assign) > 0 {
 			if err := transport.WriteMessage(s, u); err != nil {
@@ -107,7 +111,7 @@ func (t *term) takeReports(ctx context.Context, id policy.NodeID, p *peer, s *tr
 			t.mesh.Log.Warn("ignoring a node", "node", t.state.Roster().Name(id), "error", err)
 			return err
 		}
-		t.clock.hear(id, report.Clock)
+		t.hear(id, p, report.Pong)
 		cmd := &consensus.Report{Node: id, Facts: report.Facts, Away: report.Away}
 		if n := t.state.Roster().Node(id); n != nil && cmd.Differs(n) {
 			if err := p.reports.Wait(ctx); err != nil {

@@ -43,6 +43,8 @@ type term struct {
 	roster *policy.Roster
 	signed *policy.Signed
 	peers  map[policy.NodeID]*peer
+	// confirmed is the uptime at which the latest entry was proposed. No other node led then.
+	confirmed time.Duration
 	// moving has the reason for each running run that the mesh has stopped waiting for.
 	moving map[string]string
 	// renewed has, for each fenced run, when its lease was last asked for.
@@ -66,6 +68,8 @@ type peer struct {
 	told   *policy.Signed
 	urgent bool
 	vital  string
+	// ahead is the least by which its uptime exceeds this machine's, or nil.
+	ahead *time.Duration
 	// reports bounds the entries that the node can cause by itself.
 	reports *rate.Limiter
 }

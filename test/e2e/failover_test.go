@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -66,6 +67,19 @@ func TestReturningNodeIsSuperseded(t *testing.T) {
 	equal(t, "the accepted result", rig.Sh(t, repo, "git show "+a.CLI("fetch", id).In(repo).OK()+":made"), "2")
 	equal(t, "the superseded one", rig.Sh(t, repo, "git show "+a.CLI("fetch", id, "--attempt", "1").In(repo).OK()+":made"), "1")
 	equal(t, "its log", a.CLI("logs", id, "--attempt", "1").OK(), "attempt 1")
+}
+
+func TestSleeperDoesNotStartAFinishedRun(t *testing.T) {
+	m := start(t, 1, 1, "--allow-host-process")
+	a, b := m.Node("a"), m.Node("b")
+	starts := filepath.Join(m.Dir, "starts")
+	b.CLI("run", "--node", "b", "--", "true").OK()
+	b.Freeze()
+	id := a.Detach("echo $CLOOP_NODE >> "+starts, "--driver", "process", "--lost-after", "1ms")
+	a.CLI("wait", id).OK()
+	b.Thaw()
+	rig.Eventually(t, "b works again", func() bool { return b.CLI("run", "--node", "b", "--", "true").Code() == 0 })
+	equal(t, "where it started", rig.Sh(t, m.Dir, "cat starts"), "a")
 }
 
 func TestQuarantine(t *testing.T) {
