@@ -156,7 +156,10 @@ func TestTimeoutHoldsWithoutTheDaemon(t *testing.T) {
 
 func TestFence(t *testing.T) {
 	eachDriver(t, func(b bed) {
-		fence := host.Uptime() + time.Second
+		// The renewal must arrive before the fence, however slowly this machine starts a box.
+		began := host.Uptime()
+		b.start(drivers.Job{Argv: sh(`:`)}).wait()
+		fence := host.Uptime() + time.Second + 4*(host.Uptime()-began)
 		renewed := b.start(drivers.Job{Argv: []string{"cat"}, Stdin: true, Fence: fence})
 		must(b, renewed.Renew(host.Uptime()+time.Hour))
 		must(b, renewed.Renew(fence-time.Second)) // a late renewal never shortens the lease
