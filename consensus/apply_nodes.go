@@ -183,10 +183,7 @@ func (c *change) edit(cmd *EditNode) error {
 			action = "node.drain"
 		}
 	default:
-		n.Labels = map[string]string{}
-		maps.Copy(n.Labels, old.Labels)
-		maps.Copy(n.Labels, cmd.Label)
-		maps.DeleteFunc(n.Labels, func(key, _ string) bool { return slices.Contains(cmd.Unlabel, key) })
+		n.Labels = policy.Relabel(old.Labels, cmd.Label, cmd.Unlabel)
 		if err := policy.CheckLabels(n.Labels); err != nil || maps.Equal(n.Labels, old.Labels) {
 			return err
 		}

@@ -44,6 +44,15 @@ func CheckLabels(labels map[string]string) error {
 	return nil
 }
 
+// Relabel returns a copy of labels with those of set laid over them, and those of unset taken off.
+func Relabel(labels, set map[string]string, unset []string) map[string]string {
+	next := map[string]string{}
+	maps.Copy(next, labels)
+	maps.Copy(next, set)
+	maps.DeleteFunc(next, func(key, _ string) bool { return slices.Contains(unset, key) })
+	return next
+}
+
 // LabelText writes labels, or any other pairs, in order.
 func LabelText(labels map[string]string) string {
 	var pairs []string

@@ -40,7 +40,7 @@ func NeedOf(r *Run) Need {
 		Node: s.Node, Executor: s.Executor, Arch: s.Arch, Driver: s.Driver, Labels: s.Labels,
 		// A ceiling limits a run that asked for nothing, but reserves nothing for it.
 		CPUs: min(s.CPUs, limits.CPUs), Memory: min(s.Memory, limits.Memory), GPUs: s.GPUs,
-		demands:   demands{reach: s.reach(), image: s.Image != "", virtualized: s.Virtualized, kernelIsolated: s.KernelIsolated, git: s.Git || s.Workspace.versioned()},
+		demands:   demands{reach: s.reach(), image: s.Image != "", virtualized: s.Virtualized, kernelIsolated: s.KernelIsolated, git: s.Git},
 		Workspace: s.Workspace.Kind, Project: r.Project.ID, Origin: r.Caller.Node, Admin: r.Caller.Admin,
 	}
 	need.features = featuresOf(limits) | when(need.reach != NetworkNone, FeatureEgress) | when(sealed, FeatureNoNetwork) |

@@ -60,10 +60,7 @@ type ExecutorRequest struct {
 // Apply makes the changes to o.
 func (r *ExecutorRequest) Apply(o *policy.ExecutorOptions) error {
 	o.Engine, o.Runtime, o.Image, o.Slots = *cmp.Or(r.Engine, &o.Engine), *cmp.Or(r.Runtime, &o.Runtime), *cmp.Or(r.Image, &o.Image), *cmp.Or(r.Slots, &o.Slots)
-	labels := map[string]string{}
-	maps.Copy(labels, o.Labels)
-	maps.Copy(labels, r.Labels)
-	maps.DeleteFunc(labels, func(key, _ string) bool { return slices.Contains(r.Unlabel, key) })
+	labels := policy.Relabel(o.Labels, r.Labels, r.Unlabel)
 	if o.Labels = nil; len(labels) > 0 {
 		o.Labels = labels
 	}
