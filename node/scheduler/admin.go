@@ -81,11 +81,11 @@ func (t *term) set(ctx context.Context, from *policy.Node, req mesh.SetRequest) 
 	return t.signed, err
 }
 
-func (t *term) confirm(ctx context.Context, from *policy.Node, _ struct{}) (struct{}, error) {
+func (t *term) confirm(_ context.Context, from *policy.Node, _ struct{}) (struct{}, error) {
 	if !slices.ContainsFunc(t.seats(), func(s policy.Seat) bool { return s.ID == from.ID && s.Alive }) {
 		return struct{}{}, mesh.ErrAgain
 	}
-	return struct{}{}, t.replica.Barrier(ctx)
+	return struct{}{}, nil
 }
 
 // sync returns the state's position, and sees to it that followers learn of it now: an entry tells them that the one before is committed.
@@ -120,10 +120,7 @@ func (t *term) operate(ctx context.Context, from *policy.Node, req mesh.OperateR
 	return struct{}{}, t.propose(ctx, consensus.Command{Actor: caller.String(), Edit: edit})
 }
 
-func (t *term) status(ctx context.Context, _ *policy.Node, req mesh.StatusRequest) (*api.Status, error) {
-	if err := t.replica.Barrier(ctx); err != nil {
-		return nil, err
-	}
+func (t *term) status(_ context.Context, _ *policy.Node, req mesh.StatusRequest) (*api.Status, error) {
 	at, _ := t.state.Position()
 	s := &api.Status{Leader: t.mesh.Name, Quorum: true, Epoch: at.Epoch, Term: t.number}
 	seats := t.seats()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/cloopd/cloopd/consensus"
 	"github.com/cloopd/cloopd/drivers/host"
@@ -31,6 +32,17 @@ func (t *term) propose(ctx context.Context, cmd consensus.Command) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+}
+
+// confirmSince returns once no other node can have led before the given uptime.
+func (t *term) confirmSince(ctx context.Context, uptime time.Duration) error {
+	t.mu.Lock()
+	confirmed := t.confirmed
+	t.mu.Unlock()
+	if confirmed >= uptime {
+		return nil
+	}
+	return t.replica.Barrier(ctx)
 }
 
 // commitLoop is the only writer of the state. Whatever is proposed while one entry commits goes

@@ -11,10 +11,7 @@ import (
 )
 
 // executors describes every executor as an admin defined it and as its node last reported it.
-func (t *term) executors(ctx context.Context, _ *policy.Node, _ struct{}) (all []api.Executor, err error) {
-	if err := t.replica.Barrier(ctx); err != nil {
-		return nil, err
-	}
+func (t *term) executors(_ context.Context, _ *policy.Node, _ struct{}) (all []api.Executor, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	fleet, _ := t.fleet(nil)

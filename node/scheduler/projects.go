@@ -31,10 +31,7 @@ func (t *term) project(_ context.Context, from *policy.Node, req mesh.ProjectReq
 }
 
 // projects returns those that the caller may use, or the one that is named.
-func (t *term) projects(ctx context.Context, from *policy.Node, req mesh.ProjectRequest) ([]policy.Project, error) {
-	if err := t.replica.Barrier(ctx); err != nil {
-		return nil, err
-	}
+func (t *term) projects(_ context.Context, from *policy.Node, req mesh.ProjectRequest) ([]policy.Project, error) {
 	caller := req.Caller.Vouched(from)
 	if req.Name == "" {
 		all, err := t.state.Projects()

@@ -1,9 +1,11 @@
 package scheduler
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/cloopd/cloopd/consensus"
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/policy"
 )
@@ -49,12 +51,8 @@ func (t *term) saved(ctx context.Context, from *policy.Node, cmd consensus.Check
 	return struct{}{}, t.propose(ctx, consensus.Command{Actor: from.Name, Checkpoint: &cmd})
 }
 
-func (t *term) held(ctx context.Context, from *policy.Node, after string) (page []consensus.Holding, err error) {
+func (t *term) held(_ context.Context, from *policy.Node, after string) (page []consensus.Holding, err error) {
 	const pageSize = 5000
-	// The node deletes what is not listed, so a deposed leader must not answer.
-	if err := t.replica.Barrier(ctx); err != nil {
-		return nil, err
-	}
 	err = t.state.Holdings(from.ID, after, func(h *consensus.Holding) (bool, error) {
 		page = append(page, *h)
 		return len(page) < pageSize, nil
@@ -82,6 +80,15 @@ func (t *term) denounce(ctx context.Context, from *policy.Node, cmd consensus.Re
 
 // watch returns a run once it has changed as the request asks.
 func (t *term) watch(ctx context.Context, from *policy.Node, req mesh.WatchRequest) (*policy.Run, error) {
+	began := host.Uptime()
+	r, err := t.awaitChange(ctx, from, req)
+	if mesh.Answered(err) && (r == nil || !r.State.Final()) { // a final run is the same under any leader
+		err = cmp.Or(t.confirmSince(ctx, began), err)
+	}
+	return r, err
+}
+
+func (t *term) awaitChange(ctx context.Context, from *policy.Node, req mesh.WatchRequest) (*policy.Run, error) {
 	for {
 		// Under mu, a change either shows in the run or is still to close the channel.
 		t.mu.Lock()

@@ -3,12 +3,14 @@
 package scheduler
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
 	"time"
 
 	"github.com/cloopd/cloopd/consensus"
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/policy"
 )
@@ -29,7 +31,7 @@ func New(m *mesh.Mesh) *Scheduler {
 	lead(s, mesh.Submit, mesh.AnyMember, (*term).submit)
 	lead(s, mesh.Register, mesh.AnyMember, (*term).register)
 	lead(s, mesh.Explain, mesh.AnyMember, (*term).explain)
-	lead(s, mesh.Watch, mesh.AnyMember, (*term).watch)
+	leadUnconfirmed(s, mesh.Watch, mesh.AnyMember, (*term).watch)
 	lead(s, mesh.Stop, mesh.AnyMember, (*term).stop)
 	lead(s, mesh.Retry, mesh.AnyMember, (*term).retry)
 	lead(s, mesh.Release, mesh.AnyMember, (*term).release)
@@ -40,20 +42,20 @@ func New(m *mesh.Mesh) *Scheduler {
 	lead(s, mesh.EditProject, mesh.TrustedOnly, (*term).editProject)
 	lead(s, mesh.EditExecutor, mesh.TrustedOnly, (*term).editExecutor)
 	lead(s, mesh.Finish, mesh.AnyMember, (*term).finish)
-	lead(s, mesh.Renew, mesh.AnyMember, (*term).renew)
+	leadUnconfirmed(s, mesh.Renew, mesh.AnyMember, (*term).renew)
 	lead(s, mesh.Saved, mesh.AnyMember, (*term).saved)
 	lead(s, mesh.Held, mesh.AnyMember, (*term).held)
 	lead(s, mesh.Missing, mesh.AnyMember, (*term).missing)
 	lead(s, mesh.Status, mesh.AnyMember, (*term).status)
 	lead(s, mesh.Confirm, mesh.AnyMember, (*term).confirm)
-	lead(s, mesh.Redeem, mesh.AnyMember, (*term).redeem)
+	leadUnconfirmed(s, mesh.Redeem, mesh.AnyMember, (*term).redeem)
 	lead(s, mesh.Attached, mesh.AnyMember, (*term).attached)
-	lead(s, mesh.Denounce, mesh.AnyMember, (*term).denounce)
+	leadUnconfirmed(s, mesh.Denounce, mesh.AnyMember, (*term).denounce)
 	lead(s, mesh.Operate, mesh.TrustedOnly, (*term).operate)
 	lead(s, mesh.Invite, mesh.TrustedOnly, (*term).invite)
 	lead(s, mesh.Set, mesh.TrustedOnly, (*term).set)
 	lead(s, mesh.Expire, mesh.TrustedOnly, (*term).expireNow)
-	lead(s, mesh.Sync, mesh.TrustedOnly, (*term).sync)
+	leadUnconfirmed(s, mesh.Sync, mesh.TrustedOnly, (*term).sync)
 	lead(s, mesh.Enlist, mesh.TrustedOnly, (*term).enlist)
 	read(s, mesh.Find, reader.find)
 	read(s, mesh.List, reader.list)
@@ -72,8 +74,21 @@ func (s *Scheduler) setCurrent(r *consensus.Replica, t *term) {
 	s.replica, s.term = r, t
 }
 
-// lead serves a method while this node leads. The handler's context ends with the term.
+// lead is leadUnconfirmed, with no answer going out until a quorum has confirmed the term since the
+// call began: a deposed leader's state is out of date. A handler that commits an entry has done that.
 func lead[Req, Resp any](s *Scheduler, method mesh.Method[Req, Resp], rule mesh.Rule, h func(*term, context.Context, *policy.Node, Req) (Resp, error)) {
+	leadUnconfirmed(s, method, rule, func(t *term, ctx context.Context, from *policy.Node, req Req) (Resp, error) {
+		began := host.Uptime()
+		resp, err := h(t, ctx, from, req)
+		if mesh.Answered(err) {
+			err = cmp.Or(t.confirmSince(ctx, began), err)
+		}
+		return resp, err
+	})
+}
+
+// leadUnconfirmed serves a method while this node believes that it leads. The handler's context ends with the term.
+func leadUnconfirmed[Req, Resp any](s *Scheduler, method mesh.Method[Req, Resp], rule mesh.Rule, h func(*term, context.Context, *policy.Node, Req) (Resp, error)) {
 	mesh.Serve(s.mesh, method, rule, func(ctx context.Context, from *policy.Node, req Req) (resp Resp, err error) {
 		_, t := s.current()
 		if t == nil {

@@ -94,7 +94,7 @@ func (t *term) enlist(ctx context.Context, from *policy.Node, _ struct{}) (struc
 	if n := t.state.Roster().Node(from.ID); n != nil && n.Role != policy.Worker {
 		return struct{}{}, t.reconfigure(ctx, policy.DropStandby, from.ID)
 	}
-	return struct{}{}, t.replica.Barrier(ctx)
+	return struct{}{}, nil
 }
 
 // promote trusts a node. Unless it is away, it returns once the node has the log and the votes are settled.

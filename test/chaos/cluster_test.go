@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -27,11 +28,18 @@ type cluster struct {
 	machines []*machine
 	// timeline has a line for each start and end of a fault.
 	timeline strings.Builder
+	// verdicts has the start of each job's failure, by its name, to repeat after the daemons' logs.
+	verdicts sync.Map
 }
 
 func newCluster(t *testing.T) *cluster {
 	need.Root(t)
 	c := &cluster{t: t, lab: netlab.New(t)}
+	t.Cleanup(func() {
+		for name, verdict := range c.verdicts.Range {
+			t.Logf("job %s: %s", name, verdict)
+		}
+	})
 	mesh := rig.New(t)
 	t.Cleanup(c.keepEvidence)
 	for i := range voters + workers {

@@ -149,4 +149,5 @@ func (j *job) fail(err error) {
 		story, _ = json.Marshal(j.final.Attempts) // plain data
 	}
 	j.t.Errorf("job %s, run %s, --on-lost %s: %v\n%s", j.name, j.id, j.mode, err, story)
+	j.verdicts.Store(j.name, fmt.Sprintf("%.300v", err))
 }
