@@ -49,6 +49,10 @@ type Job struct {
 	Images policy.ImagePolicy
 	// Egress is nil for a box with no way out.
 	Egress *policy.Egress
+	// Door is nil for a box without one.
+	Door *Door
+	// Lease is nil for a box that will never have a secret.
+	Lease  *Lease `json:"-"`
 	Mounts []policy.WorkspaceMount
 	// Folders, Devices, Interfaces and GPUs are the host's, and the node's config allows them.
 	Folders    []policy.HostFolder
@@ -97,6 +101,7 @@ func (j Job) Unhonoured(unenforced map[string]string) error {
 	needs := map[string]bool{
 		policy.LimitCPUs: j.Limits.CPUs > 0, policy.LimitMemory: j.Limits.Memory > 0, policy.LimitPIDs: j.Limits.PIDs > 0, policy.LimitDisk: j.Limits.Disk > 0,
 		policy.FeatureEgress: j.Egress != nil, policy.FeatureMounts: len(j.Mounts)+len(j.Folders) > 0,
+		policy.FeatureDoor: j.Door != nil, policy.FeatureSecrets: j.Lease != nil,
 		policy.FeatureDevices: len(j.Devices) > 0, policy.FeatureInterfaces: len(j.Interfaces) > 0, policy.FeatureGPUs: len(j.GPUs) > 0,
 	}
 	for _, name := range slices.Sorted(maps.Keys(unenforced)) {

@@ -24,6 +24,8 @@ type Exit struct {
 	OutOfMemory bool `json:"out_of_memory,omitempty"`
 	OutOfDisk   bool `json:"out_of_disk,omitempty"`
 	Fenced      bool `json:"fenced,omitempty"`
+	// Lapsed is set if the workload was killed at its lease's KillAt.
+	Lapsed bool `json:"lapsed,omitempty"`
 	// Message is one line for the user where the code alone does not explain the end.
 	Message string `json:"message,omitempty"`
 	// Failure is set if the box could not be made.

@@ -11,10 +11,14 @@ type Box struct {
 	// Setup is shell commands that are run once on top of the image.
 	Setup []string `json:"setup,omitempty"`
 	GPUs  int      `json:"gpus,omitempty"`
-	// Network is none, public, or the name of an egress grant. Empty is none, where a driver has the choice.
-	Network        string `json:"network,omitempty"`
-	Virtualized    bool   `json:"virtualized,omitempty"`
-	KernelIsolated bool   `json:"kernel_isolated,omitempty"`
+	// Network is none, registries, public, or the name of an egress grant. Empty is none, where a driver has the choice.
+	Network string `json:"network,omitempty"`
+	// AllowHosts, each HOST or HOST:PORT, can be reached through the door besides.
+	AllowHosts []string `json:"allow_hosts,omitempty"`
+	// Direct asks for an executor that lets packets out too, and not only the door's connections.
+	Direct         bool `json:"direct,omitempty"`
+	Virtualized    bool `json:"virtualized,omitempty"`
+	KernelIsolated bool `json:"kernel_isolated,omitempty"`
 	// Git asks for a node that has git.
 	Git bool `json:"git,omitempty"`
 	// Devices, Interfaces and GrantedEnv narrow the project's grants to these names. Nil takes them all.

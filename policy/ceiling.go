@@ -7,8 +7,9 @@ import (
 
 // What a run's network can be, besides the name of an egress grant.
 const (
-	NetworkNone   = "none"
-	NetworkPublic = "public"
+	NetworkNone       = "none"
+	NetworkRegistries = "registries"
+	NetworkPublic     = "public"
 	// NetworkGranted is the reach of a run that names a grant, and a ceiling that allows one.
 	NetworkGranted = "granted"
 )

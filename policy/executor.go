@@ -31,6 +31,8 @@ const (
 	FeatureDevices    = "devices"
 	FeatureInterfaces = "interfaces"
 	FeatureGPUs       = "gpus"
+	FeatureDoor       = "door"
+	FeatureSecrets    = "secrets"
 	FeatureAttach     = "attach"
 )
 
@@ -196,6 +198,7 @@ type features uint16
 
 var featureNames = [...]string{
 	LimitMemory, LimitCPUs, LimitPIDs, LimitDisk, FeatureEgress, FeatureNoNetwork, FeatureMounts, FeatureDevices, FeatureInterfaces, FeatureGPUs,
+	FeatureDoor, FeatureSecrets,
 }
 
 func when(needed bool, name string) features {

@@ -68,6 +68,7 @@ type Grant struct {
 	Device    *HostDevice    `json:"device,omitempty"`
 	Interface *HostInterface `json:"interface,omitempty"`
 	Folder    *HostFolder    `json:"folder,omitempty"`
+	Secret    *SecretGrant   `json:"secret,omitempty"`
 }
 
 // Kind returns what the grant is of, or "" unless that is one thing.

@@ -24,7 +24,9 @@ type Spec struct {
 
 	Workspace Workspace `json:"workspace"`
 	WriteBack WriteBack `json:"write_back,omitempty"`
-	Outputs   []string  `json:"outputs,omitempty"`
+	// PullRequest opens one for the branch that WriteBackPush makes.
+	PullRequest bool     `json:"pull_request,omitempty"`
+	Outputs     []string `json:"outputs,omitempty"`
 
 	Stdin     bool      `json:"stdin,omitempty"`
 	Terminal  *Terminal `json:"terminal,omitempty"`
@@ -46,6 +48,7 @@ type WriteBack string
 // The ways of writing back.
 const (
 	WriteBackBundle WriteBack = "bundle"
+	WriteBackPush   WriteBack = "push"
 	WriteBackNone   WriteBack = "none"
 )
 

@@ -31,9 +31,10 @@ var folders = map[string][]string{
 
 // nodeLayers orders the packages of node. Each may import only those of the layers before its own.
 var nodeLayers = [][]string{
-	{"node/api", "node/checkout", "node/datadir", "node/machine", "node/workspace"},
-	{"node/client", "node/mesh"},
-	{"node/dev", "node/offline", "node/scheduler", "node/store"},
+	{"node/api", "node/checkout", "node/datadir", "node/loan", "node/machine", "node/workspace", "node/gitproxy/pack", "node/gitproxy/github"},
+	{"node/client", "node/mesh", "node/egress", "node/gitproxy", "node/kubemon", "node/modelrelay"},
+	{"node/broker", "node/dev", "node/offline", "node/scheduler", "node/store"},
+	{"node/door"},
 	{"node/executor", "node/replica"},
 	{"node/server"},
 	{"node"},
