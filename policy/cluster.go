@@ -8,3 +8,6 @@ type ClusterScope struct {
 }
 
 func (s *ClusterScope) complete() error { return Refuse(Invalid, "clusters are not served yet") }
+
+// Words describes the scope for a table.
+func (s ClusterScope) Words() string { return "" }

@@ -17,6 +17,8 @@ type Filter struct {
 	// Granted is allowed for TCP and UDP on Ports or, if there are none, for any packet.
 	Granted *netipx.IPSet
 	Ports   []PortRange
+	// Loopback is granted too, but only the door can reach it.
+	Loopback []netip.Prefix
 	// Resolver is where the node answers the box's DNS queries. It is zero without Egress.Public.
 	Resolver netip.AddrPort
 }
@@ -29,7 +31,9 @@ func (e *Egress) Compile() *Filter {
 	}
 	var granted netipx.IPSetBuilder
 	for _, r := range e.Ranges {
-		granted.AddPrefix(r)
+		if granted.AddPrefix(r); onLoopback(r) {
+			f.Loopback = append(f.Loopback, r)
+		}
 	}
 	for _, r := range unroutable() {
 		granted.RemovePrefix(r)
@@ -62,18 +66,19 @@ func (f *Filter) Evaluate(to netip.AddrPort, around Surroundings) Passage {
 		return Passage{allowed, addr.String() + " " + fmt.Sprintf(format, args...)}
 	}
 	granted, own := f.Granted.Contains(addr), slices.Contains(around.Node, addr)
-	onPort := len(f.Ports) == 0 || slices.ContainsFunc(f.Ports, func(p PortRange) bool { return p.From <= port && port <= p.To })
 	switch {
 	case f.Resolver.IsValid() && netip.AddrPortFrom(addr, port) == f.Resolver:
 		return because(true, "is where the node answers a box's DNS queries")
 	case slices.Contains(around.Boxes, addr):
 		return because(false, "is a box, and no box can be connected to")
-	case granted && onPort:
+	case granted && f.onPort(port):
 		return because(true, "is in a granted range")
 	case f.Public.Contains(addr) && !own:
 		return because(true, "is on the public Internet")
 	case granted:
 		return because(false, "is granted only for TCP and UDP on the ports %v", f.Ports)
+	case f.grantsLoopback(addr, port):
+		return because(false, "is granted, and loopback is reached only through the door")
 	case blockOf(addr).stays:
 		return because(false, "(%s) cannot be reached from a box", blockOf(addr).kind)
 	case own:
@@ -82,4 +87,12 @@ func (f *Filter) Evaluate(to netip.AddrPort, around Surroundings) Passage {
 		return because(false, "is in no granted range, and the public Internet is not allowed")
 	}
 	return because(false, "is not public (%s), and in no granted range", blockOf(addr).kind)
+}
+
+func (f *Filter) onPort(port uint16) bool {
+	return len(f.Ports) == 0 || slices.ContainsFunc(f.Ports, func(p PortRange) bool { return p.From <= port && port <= p.To })
+}
+
+func (f *Filter) grantsLoopback(addr netip.Addr, port uint16) bool {
+	return f.onPort(port) && slices.ContainsFunc(f.Loopback, func(r netip.Prefix) bool { return r.Contains(addr) })
 }
