@@ -47,9 +47,9 @@ func CheckRepo(address, ref string) error {
 	switch {
 	case err != nil, len(address) > 2048, strings.ContainsFunc(address, isBlankOrControl), strings.Contains(address, `\`),
 		u.Scheme != "https" && u.Scheme != "http" && u.Scheme != "git", !strings.HasPrefix(address, u.Scheme+"://"):
-		return errors.New("--repo must be a public https://, http:// or git:// URL; for any other repository, run from a checkout of it")
+		return errors.New("--repo must be an https://, http:// or git:// URL; for any other repository, run from a checkout of it")
 	case u.User != nil:
-		return errors.New("--repo must not hold a user name or password; for a private repository, run from a checkout of it")
+		return errors.New("--repo must not hold a user name or password; for a private repository, see cloopd secret grant --help")
 	case !isPlainHost(u.Hostname()):
 		return errors.New("--repo has no valid host name")
 	case strings.ContainsAny(address, "?#"):

@@ -69,6 +69,12 @@ func (s Spec) Complete() (Spec, error) {
 	s.Driver = cmp.Or(s.Driver, DriverSandbox)
 	s.Arch = goArch(s.Arch)
 	s.Workspace.Kind = cmp.Or(s.Workspace.Kind, WorkspaceNone)
+	if !strings.HasPrefix(s.Workspace.Repo, "https://") {
+		s.Workspace.Repo = HTTPSRemote(s.Workspace.Repo)
+	}
+	if s.PullRequest {
+		s.WriteBack = cmp.Or(s.WriteBack, WriteBackPush)
+	}
 	if s.Workspace.versioned() {
 		s.WriteBack = cmp.Or(s.WriteBack, WriteBackBundle)
 	}
@@ -184,8 +190,8 @@ func (s Spec) checkWorkspace() error {
 		return Refuse(Invalid, "the subfolder %q is not inside the workspace", w.Subdir)
 	}
 	switch {
-	case w.Kind != WorkspaceGit && (w.Repo != "" || w.Ref != ""):
-		return Refuse(Invalid, "a repository and a ref belong to a git workspace, not to %q", w.Kind)
+	case w.Kind != WorkspaceGit && s.WriteBack != WriteBackPush && (w.Repo != "" || w.Ref != ""):
+		return Refuse(Invalid, "a repository and a ref belong to a git workspace or a push, not to %q", w.Kind)
 	case (w.Kind == WorkspaceCheckout) != (w.Source != nil):
 		return Refuse(Invalid, "a checkout workspace, and no other, needs the source that was uploaded for it")
 	case w.Kind == WorkspaceBind && !path.IsAbs(w.Path), w.Kind != WorkspaceBind && w.Path != "":
@@ -213,10 +219,12 @@ func invalid(err error) error {
 
 func (s Spec) checkResult() error {
 	switch {
-	case s.WriteBack != WriteBackBundle && s.WriteBack != WriteBackNone:
-		return Refuse(Invalid, "there is no write-back %q: it is bundle or none", s.WriteBack)
-	case s.WriteBack == WriteBackBundle && !s.Workspace.versioned():
+	case s.WriteBack != WriteBackBundle && s.WriteBack != WriteBackPush && s.WriteBack != WriteBackNone:
+		return Refuse(Invalid, "there is no write-back %q: it is bundle, push or none", s.WriteBack)
+	case s.WriteBack != WriteBackNone && !s.Workspace.versioned():
 		return Refuse(Invalid, "a %s workspace has no commit to write back onto", s.Workspace.Kind).Hint("--output GLOB returns files from any workspace")
+	case s.PullRequest && s.WriteBack != WriteBackPush:
+		return Refuse(Invalid, "a pull request needs its branch on the forge, and the write-back is %s", s.WriteBack).Hint("--write-back push")
 	case len(s.Outputs) > MaxOutputs:
 		return Refuse(TooLarge, "%d output patterns are more than the limit of %d", len(s.Outputs), MaxOutputs)
 	}
@@ -225,7 +233,20 @@ func (s Spec) checkResult() error {
 			return Refuse(Invalid, "the output pattern %.80q is not inside the run's folder, as 'out/**/*.png' is", glob)
 		}
 	}
-	return invalid(CheckGlobs(s.Outputs))
+	return cmp.Or(s.checkPush(), invalid(CheckGlobs(s.Outputs)))
+}
+
+func (s Spec) checkPush() error {
+	if s.WriteBack != WriteBackPush {
+		return nil
+	}
+	if _, ok := ParseRepo(s.Workspace.Repo); !ok {
+		return Refuse(Invalid, "a push needs a repository on a forge that speaks https").Hint("--repo https://HOST/OWNER/NAME")
+	}
+	if s.Offline {
+		return Refuse(Invalid, "an offline run cannot push, since only a quorum lets a write through").Hint("--write-back bundle")
+	}
+	return invalid(CheckRepo(s.Workspace.Repo, s.Workspace.Ref))
 }
 
 func (s Spec) checkOnLost() error {

@@ -6,7 +6,7 @@ type WorkspaceKind string
 // The kinds of workspace.
 const (
 	WorkspaceCheckout WorkspaceKind = "checkout" // a snapshot of the caller's git checkout
-	WorkspaceGit      WorkspaceKind = "git"      // a public repository, fetched by the executing node
+	WorkspaceGit      WorkspaceKind = "git"      // a repository, fetched by the executing node
 	WorkspaceKept     WorkspaceKind = "kept"     // the project's own folder on a node, kept between runs
 	WorkspaceBind     WorkspaceKind = "bind"     // a folder of the caller's own node, used in place
 	WorkspaceNone     WorkspaceKind = "none"     // an empty folder
@@ -18,6 +18,7 @@ type Workspace struct {
 	// Source is the snapshot of a checkout.
 	Source *Source `json:"source,omitempty"`
 	// Repo, Ref and Depth name what a git workspace fetches. Depth 0 is one commit.
+	// With WriteBackPush, for a checkout too, Repo takes the push and Ref is the base of a pull request.
 	Repo  string `json:"repo,omitempty"`
 	Ref   string `json:"ref,omitempty"`
 	Depth int    `json:"depth,omitempty"`
