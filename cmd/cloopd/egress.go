@@ -15,15 +15,17 @@ import (
 func (c *cli) egressCommand() *cobra.Command {
 	egress := new(policy.Egress)
 	var to, ports []string
-	grant := c.granting("grant", "Let a project's runs reach addresses with --network NAME, private ones too", &policy.Grant{Egress: egress}, func() (err error) {
+	grant := c.granting("grant", "Let a project's runs reach addresses and hosts with --network NAME, private ones too", &policy.Grant{Egress: egress}, func() (err error) {
 		if egress.Ranges, err = readRanges(to); err == nil {
 			egress.Ports, err = parsePorts(ports)
 		}
 		return err
 	})
 	grant.Flags().StringSliceVar(&to, "to", nil, "an address, a `range` such as 10.1.0.0/16, or @FILE with one a line")
+	grant.Flags().StringSliceVar(&egress.Hosts, "host", nil, "a `name` such as db.example.com:5432 or *.example.com, reached through the door")
 	grant.Flags().StringSliceVar(&ports, "port", nil, "allow only TCP and UDP to this `port`, or FROM-TO")
 	grant.Flags().BoolVar(&egress.Public, "public", false, "also allow the public Internet, on any port")
+	grant.Flags().Var(sizeFlag(&egress.Quota), "quota", "let an attempt send and receive this much, such as 10g, and only through the door")
 	return parent("egress", "Grant ways out of a box, and see what the firewall makes of them", grant, c.firewallCommand())
 }
 
@@ -96,7 +98,7 @@ func (c *cli) firewallCommand() *cobra.Command {
 		"Print the rules for a network, or judge one address: exit 0 allowed, 1 denied, 2 no verdict", 0, 0, func([]string) error {
 			checking := cmd.Flags().Changed("check")
 			to, err := netip.ParseAddrPort(check)
-			switch granted := name != policy.NetworkPublic && name != policy.NetworkNone; {
+			switch granted := name != policy.NetworkPublic && name != policy.NetworkNone && name != policy.NetworkRegistries; {
 			case checking && (err != nil || to.Port() == 0):
 				return misuse(cmd, "--check takes an address and a port, such as 10.1.2.3:443 or [fd00::1]:443, and not %.80q", check)
 			case udp && !checking:
@@ -109,7 +111,7 @@ func (c *cli) firewallCommand() *cobra.Command {
 				return err
 			}
 			if checking {
-				return c.judge(egress.Compile(), to, map[bool]string{false: "tcp", true: "udp"}[udp])
+				return c.judge(egress, to, map[bool]string{false: "tcp", true: "udp"}[udp])
 			}
 			return c.printRules(name, egress)
 		})
@@ -147,15 +149,15 @@ func (c *cli) printRules(name string, egress *policy.Egress) error {
 		Egress  *policy.Egress `json:"egress"`
 		Table   string         `json:"table,omitempty"`
 		Rules   string         `json:"rules"`
-	}{Network: name, Egress: egress, Rules: "# A box with no network has only its own loopback, and needs no rules.\n"}
-	if name != policy.NetworkNone {
-		rules := network.Rules(egress.Compile())
+	}{Network: name, Egress: egress, Rules: "# No packet leaves such a box, so it needs no rules.\n"}
+	if packets := egress.Packets(); packets != nil {
+		rules := network.Rules(packets.Compile())
 		shown.Table, shown.Rules = rules.Table, rules.String()
 	}
 	return c.show(shown, func() { fmt.Print(shown.Rules) })
 }
 
-func (c *cli) judge(filter *policy.Filter, to netip.AddrPort, protocol string) error {
+func (c *cli) judge(egress *policy.Egress, to netip.AddrPort, protocol string) error {
 	around, err := network.Surroundings()
 	if err != nil {
 		return fmt.Errorf("list this machine's addresses: %w", err)
@@ -164,7 +166,10 @@ func (c *cli) judge(filter *policy.Filter, to netip.AddrPort, protocol string) e
 		To       netip.AddrPort `json:"to"`
 		Protocol string         `json:"protocol"`
 		policy.Passage
-	}{to, protocol, filter.Evaluate(to, around)}
+	}{to, protocol, egress.Compile().Evaluate(to, around)}
+	if verdict.Allowed && egress.Packets() == nil {
+		verdict.Allowed, verdict.Reason = false, verdict.Reason+", and a grant with a quota is reached only through the door"
+	}
 	err = c.show(verdict, func() {
 		fmt.Printf("%s %s to %s: %s\n", map[bool]string{true: "allowed", false: "denied"}[verdict.Allowed], protocol, to, verdict.Reason)
 	})
