@@ -93,7 +93,7 @@ func (j Job) Validate() error {
 			return fmt.Errorf("the path %q is not absolute", path)
 		}
 	}
-	return nil
+	return errors.Join(j.Door.validate(), j.Lease.Validate())
 }
 
 // Unhonoured refuses, by name, a job that needs what a driver lists as unenforced.

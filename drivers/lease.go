@@ -1,19 +1,14 @@
 package drivers
 
 import (
-	"net/netip"
+	"fmt"
+	"io/fs"
+	"path"
+	"strings"
 	"time"
 
 	"github.com/cloopd/cloopd/policy/leak"
 )
-
-// Door is a box's way out: each TCP connection to Address, inside the box, is carried to a socket on the host.
-type Door struct {
-	// Address is on loopback.
-	Address netip.AddrPort
-	// Socket is the name of a Unix socket in the job's Dir. The daemon listens there, and again after a restart.
-	Socket string
-}
 
 // Lease is the secrets that a box has for now. Its times are readings of host.Uptime, which the shim
 // keeps by itself, whatever has become of the daemon.
@@ -33,4 +28,24 @@ type SecretFile struct {
 	Content []byte
 	// Until, if not zero, is when it is taken away.
 	Until time.Duration
+}
+
+// Validate reports files that no folder could hold.
+func (l *Lease) Validate() error {
+	if l == nil {
+		return nil
+	}
+	names := map[string]bool{}
+	for _, f := range l.Files {
+		if !fs.ValidPath(f.Name) || f.Name == "." || strings.Count(f.Name, "/") > 1 || strings.ContainsRune(f.Name, 0) || names[f.Name] {
+			return fmt.Errorf("%.100q cannot name a secret file: a name is relative, has one folder in it at most, and is used once", f.Name)
+		}
+		names[f.Name] = true
+	}
+	for _, f := range l.Files {
+		if names[path.Dir(f.Name)] {
+			return fmt.Errorf("%.100q is both a secret file and a folder of them", path.Dir(f.Name))
+		}
+	}
+	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync/atomic"
 
@@ -72,7 +73,12 @@ func (b *box) live(ctx context.Context) (exit drivers.Exit, err error) {
 	if err != nil {
 		return exit, err
 	}
-	exit, told := b.run(s, order{Command: b.command, Counted: c.Limits.PIDs > 0, NoSetID: b.borrows(), Mounted: b.Mounted})
+	o := order{Command: b.command, Counted: c.Limits.PIDs > 0, NoSetID: b.borrows(), Mounted: b.Mounted}
+	if door := b.Job.Door; door != nil {
+		o.Door = door.Address
+		s.serveDoor(filepath.Join(c.Dir, door.Socket))
+	}
+	exit, told := b.run(s, o)
 	exit = b.conclude(context.WithoutCancel(ctx), s, exit, told)
 	if exit.Image = image.digest; len(b.Job.Interfaces) > 0 {
 		_ = network.Return(c.Dir) // so that the next run finds them; Destroy tries again, and reports

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/internal/door"
 	"github.com/cloopd/cloopd/drivers/internal/proctable"
 	"github.com/cloopd/cloopd/drivers/sandbox"
 )
@@ -24,6 +25,8 @@ import (
 type child struct {
 	pid   int
 	input chan []byte
+	// door is nil without one.
+	door *door.Mux
 	// stdin is nil for a command without input. outputs holds stdout, and stderr unless they are a terminal.
 	stdin   *os.File
 	outputs []*os.File
@@ -51,6 +54,9 @@ func spawn(o order, out *replies) (*child, drivers.Exit) {
 	}
 	c := &child{input: make(chan []byte, window+1), reported: make(chan struct{}), adopts: os.Getpid() == 1 || proctable.AdoptOrphans() == nil}
 	theirs, err := c.connect(o)
+	if err == nil && o.Door.IsValid() {
+		c.door, err = openDoor(o.Door, out.send)
+	}
 	if err != nil {
 		return nil, drivers.Failed(err)
 	}

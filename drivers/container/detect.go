@@ -15,6 +15,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
+	"github.com/cloopd/cloopd/drivers"
 	"github.com/cloopd/cloopd/policy"
 )
 
@@ -86,7 +87,7 @@ func checkKVM() error {
 
 // unenforced lists what the executor's boxes cannot have, by what the probe saw.
 func (f *findings) unenforced(seen evidence) map[string]string {
-	lacks := map[string]string{}
+	lacks := drivers.LackOfVaults(nil)
 	for _, limit := range seen.ignored {
 		lacks[limit] = f.engine.name() + " does not apply this limit here; run it as root, or on cgroup v2 with the controller delegated"
 	}

@@ -137,6 +137,8 @@ func (c *child) handle(k kind, payload []byte) {
 	switch {
 	case k == kindInput:
 		c.input <- payload
+	case k == kindDoor && c.door != nil:
+		c.door.Receive(payload)
 	case k == kindSignal && len(payload) == 1:
 		_ = unix.Kill(-c.pid, syscall.Signal(payload[0])) // it may have just ended
 	case k == kindResize && json.Unmarshal(payload, &s) == nil:

@@ -15,6 +15,7 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 
+	"github.com/cloopd/cloopd/drivers"
 	"github.com/cloopd/cloopd/drivers/network"
 	"github.com/cloopd/cloopd/policy"
 )
@@ -42,6 +43,13 @@ func (p *plan) layOut(hide []string) error {
 	}
 	for _, dir := range job.ReadOnly {
 		c.Mounts = append(c.Mounts, policy.Mount{Source: dir, Target: filepath.Clean(dir), ReadOnly: true})
+	}
+	if job.Lease != nil {
+		source, err := drivers.SecretsDir(job.Dir, false)
+		if err != nil {
+			return err
+		}
+		c.Mounts = append(c.Mounts, policy.Mount{Source: source, Target: drivers.BoxSecrets, ReadOnly: true})
 	}
 	var errs []error
 	for _, m := range job.Mounts {
@@ -156,6 +164,9 @@ func (p *plan) addFolder(m policy.Mount, hide []string) error {
 	c := &p.Container
 	if slices.ContainsFunc(hide, func(hidden string) bool { return within(m.Source, hidden) }) {
 		return fmt.Errorf("the folder %s belongs to a node, and no box may see it", m.Source)
+	}
+	if drivers.ShowsVaults(m.Source) {
+		return fmt.Errorf("the folder %s would show the secrets of other runs", m.Source)
 	}
 	// A link in the outer one could lead the inner one anywhere in the box, and the engine would make folders in it as root.
 	for _, other := range c.Mounts {

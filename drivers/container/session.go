@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/internal/door"
 )
 
 // A box's init is not trusted to end when it is told to. After killGrace the engine kills it, and after enginePatience the engine is given up on.
@@ -31,6 +32,9 @@ type session struct {
 	replies   *bufio.Reader
 	// outbox holds the frames on their way. A signal that finds it full is dropped.
 	outbox chan []byte
+	// doorbox takes the frames of door, which is nil without one. They wait their turn, and leave the outbox to signals.
+	doorbox chan []byte
+	door    *door.Mux
 	// hangUp kills the command, without waiting.
 	hangUp func()
 	// over is closed once the call has ended.
@@ -40,7 +44,7 @@ type session struct {
 
 // open makes the call, which holds lock, unless that is nil, for as long as it lasts. The end of ctx hangs up.
 func (e engine) open(ctx context.Context, container string, lock *os.File, args []string) (*session, error) {
-	s := &session{engine: e, container: container, outbox: make(chan []byte, window+64), over: make(chan struct{})}
+	s := &session{engine: e, container: container, outbox: make(chan []byte, window+64), doorbox: make(chan []byte), over: make(chan struct{})}
 	// A call that is cut short while it makes the container would leave one behind.
 	s.cmd = e.command(context.WithoutCancel(ctx), args...)
 	s.cmd.Stderr, s.cmd.SysProcAttr = &s.complaint, &syscall.SysProcAttr{Setpgid: true}
@@ -69,6 +73,8 @@ func (s *session) write(ctx context.Context) {
 		select {
 		case frame := <-s.outbox:
 			_, _ = s.orders.Write(frame) // the replies end too
+		case frame := <-s.doorbox:
+			_, _ = s.orders.Write(frame)
 		case <-ctx.Done():
 			return
 		}
@@ -139,6 +145,8 @@ func (s *session) follow(stdin *os.File, stdout, stderr io.Writer) (drivers.Exit
 			_, _ = stdout.Write(payload) // whoever has stopped reading ends the command
 		case k == kindStderr:
 			_, _ = stderr.Write(payload)
+		case k == kindDoor && s.door != nil:
+			s.door.Receive(payload)
 		case k == kindConsumed && len(unconsumed) > 0:
 			<-unconsumed
 		case k == kindExit && json.Unmarshal(payload, &e) == nil:

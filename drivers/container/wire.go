@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"net/netip"
 
 	"github.com/cloopd/cloopd/drivers"
 	"github.com/cloopd/cloopd/policy"
@@ -38,6 +39,7 @@ const (
 	kindStderr                   // bytes
 	kindConsumed                 // nothing: one kindInput has been passed on
 	kindExit                     // an ending
+	kindDoor                     // either way: a message of a door.Mux
 )
 
 const (
@@ -70,6 +72,8 @@ type order struct {
 	Counted, More bool
 	// NoSetID says that the box can write a folder of the host's users.
 	NoSetID bool
+	// Door, if valid, is where init listens for the connections that it forwards.
+	Door netip.AddrPort
 	// Mounted maps targets to the files that must be there, lest a link was swapped in on the way.
 	Mounted map[string]fileID
 }

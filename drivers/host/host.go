@@ -1,5 +1,5 @@
 // Package host has what the shim and the daemon both need from the operating system: a clock
-// that counts sleep, and Unix sockets at paths of any length.
+// that counts sleep, Unix sockets at paths of any length, and a folder in memory.
 package host
 
 import (

@@ -25,3 +25,8 @@ func shortFolder(dir string) (short string, release func(), err error) {
 	}
 	return short, func() { _ = os.RemoveAll(temp) }, nil
 }
+
+// MemoryDir fails: there is no such folder here.
+func MemoryDir() (string, error) {
+	return "", errors.New("macOS has no tmpfs, so secrets would reach a disk; use a Linux node")
+}

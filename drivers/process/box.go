@@ -4,12 +4,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"runtime"
 	"syscall"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/internal/door"
 	"github.com/cloopd/cloopd/drivers/internal/proctable"
 	"github.com/cloopd/cloopd/drivers/internal/reexec"
 )
@@ -26,6 +28,9 @@ type box struct {
 func Launch(encoded []byte, files drivers.Files) (drivers.Box, error) {
 	b := &box{}
 	if err := errors.Join(json.Unmarshal(encoded, &b.plan), proctable.AdoptOrphans()); err != nil {
+		return nil, err
+	}
+	if err := b.plan.openDoor(); err != nil {
 		return nil, err
 	}
 	theirRequests, requests, err := os.Pipe()
@@ -45,6 +50,23 @@ func Launch(encoded []byte, files drivers.Files) (drivers.Box, error) {
 	}
 	_, err = requests.Write(encoded)
 	return b, err
+}
+
+// openDoor serves the door, if there is one, for the rest of the shim's life.
+func (p *plan) openDoor() error {
+	if p.Door == nil {
+		return nil
+	}
+	listener, err := net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(p.Door.Address))
+	if err != nil {
+		return fmt.Errorf("open the door: %w", err)
+	}
+	uid := os.Geteuid()
+	if p.User != nil {
+		uid = p.User.UID
+	}
+	go door.Serve(door.FromUser(listener, uid), filepath.Join(p.Dir, p.Door.Socket))
+	return nil
 }
 
 func (b *box) Signal(sig syscall.Signal) {

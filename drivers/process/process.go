@@ -9,7 +9,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"os/user"
 	"path/filepath"
@@ -18,6 +17,7 @@ import (
 
 	"github.com/cloopd/cloopd/drivers"
 	"github.com/cloopd/cloopd/drivers/internal/cgroup"
+	"github.com/cloopd/cloopd/drivers/internal/door"
 	"github.com/cloopd/cloopd/policy"
 )
 
@@ -37,13 +37,17 @@ type plan struct {
 	User    *drivers.User // nil for the daemon's own
 	Cgroup  cgroup.Group
 	Dir     string // the attempt's
+	Door    *drivers.Door
 	TTY     bool
 }
 
 // New returns the process driver.
 func New() drivers.Driver {
 	d := &driver{cgroups: cgroup.Detect(), path: strings.Join(drivers.HostPath(), ":")}
-	d.unenforced = maps.Clone(d.cgroups.Unenforced)
+	d.unenforced = drivers.LackOfVaults(d.cgroups.Unenforced)
+	if err := door.CheckUsers(); err != nil {
+		d.unenforced[policy.FeatureDoor] = err.Error()
+	}
 	for _, feature := range []string{
 		policy.FeatureEgress, policy.FeatureNoNetwork, policy.FeatureMounts, policy.FeatureDevices, policy.FeatureInterfaces, policy.FeatureAttach,
 	} {
@@ -68,7 +72,7 @@ func (d *driver) Prepare(job drivers.Job) (any, error) {
 			return nil, fmt.Errorf("the GPU %s has no UUID by which to give it to a host process; use the sandbox or container driver", gpu.ID)
 		}
 	}
-	p, uid := plan{Dir: job.Dir, TTY: job.TTY}, os.Geteuid()
+	p, uid := plan{Dir: job.Dir, Door: job.Door, TTY: job.TTY}, os.Geteuid()
 	if job.User != nil && job.User.UID != uid {
 		if uid != 0 {
 			return nil, fmt.Errorf("a node that runs as uid %d cannot run a process as uid %d; use a node of your own, or one that runs as root", uid, job.User.UID)

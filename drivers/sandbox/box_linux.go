@@ -53,6 +53,14 @@ func launch(p plan, files drivers.Files) (drivers.Box, error) {
 	if err != nil {
 		return nil, err
 	}
+	if p.Door != nil {
+		var line *os.File
+		if line, fds.door, err = socketPair(); err != nil {
+			return nil, err
+		}
+		defer unix.Close(fds.door)
+		go serveDoor(line, filepath.Join(p.Dir, p.Door.Socket))
+	}
 	b := &box{plan: p}
 	if b.control, fds.control, err = socketPair(); err != nil {
 		return nil, err

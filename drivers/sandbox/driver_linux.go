@@ -19,6 +19,7 @@ type driver struct {
 	view        *view
 	env         []string
 	cgroups     cgroup.Host
+	unenforced  map[string]string
 	outlook     network.Outlook
 	unavailable string
 }
@@ -26,6 +27,7 @@ type driver struct {
 // New returns the sandbox driver, having made one box to see that it works.
 func New(config Config) drivers.Driver {
 	d := &driver{view: newView(config.Hide), cgroups: cgroup.Detect()}
+	d.unenforced = drivers.LackOfVaults(d.cgroups.Unenforced)
 	if err := d.setUp(config); err != nil {
 		d.unavailable = err.Error()
 	}
@@ -55,7 +57,7 @@ func (*driver) Destroy(dir string) error {
 }
 
 func (d *driver) Capabilities() policy.Capabilities {
-	return policy.Capabilities{Isolated: true, Unavailable: d.unavailable, Unenforced: d.outlook.With(d.cgroups.Unenforced)}
+	return policy.Capabilities{Isolated: true, Unavailable: d.unavailable, Unenforced: d.outlook.With(d.unenforced)}
 }
 
 // Refresh looks at the host's network again.
@@ -84,7 +86,7 @@ func (d *driver) Prepare(job drivers.Job) (any, error) {
 
 // plan lays out the job's box, and makes its scratch folders.
 func (d *driver) plan(job drivers.Job) (p plan, err error) {
-	p.Identity, p.Dir = d.identity, job.Dir
+	p.Identity, p.Dir, p.Door = d.identity, job.Dir, job.Door
 	if job.User != nil {
 		if p.Identity, err = d.identity.as(*job.User); err != nil {
 			return p, err

@@ -19,6 +19,13 @@ import (
 
 // lend adds to the plan what the job has of the workspace, the host and the network beyond a plain box.
 func (d *driver) lend(p *plan, job drivers.Job) error {
+	if job.Lease != nil {
+		source, err := drivers.SecretsDir(job.Dir, false)
+		p.Loans = append(p.Loans, loan{Kind: hostFolder, Mount: policy.Mount{Source: source, Target: drivers.BoxSecrets, ReadOnly: true}})
+		if err = cmp.Or(err, d.makeRoom(p, drivers.BoxSecrets)); err != nil {
+			return err
+		}
+	}
 	for _, m := range job.Mounts {
 		if err := d.lendPart(p, job.Workspace, m); err != nil {
 			return fmt.Errorf("mount %s at %s: %w", m.Source, m.Target, err)
@@ -76,6 +83,8 @@ func (d *driver) lendFolder(p *plan, f policy.HostFolder) error {
 		return errors.New("its path holds a symbolic link")
 	case f.Source == "/" || within(f.Source, "/proc"):
 		return errors.New("it would show the host's processes")
+	case drivers.ShowsVaults(f.Source):
+		return errors.New("it would show the secrets of other runs")
 	case within(f.Source, d.view.hidden...):
 		return errors.New("it is part of a node's data folder")
 	}

@@ -32,6 +32,7 @@ type plan struct {
 	Loans []loan
 	// Dir is the attempt's folder.
 	Dir        string
+	Door       *drivers.Door
 	Egress     *policy.Egress
 	Interfaces []policy.HostInterface
 	Cgroup     cgroup.Group

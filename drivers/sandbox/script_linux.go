@@ -13,7 +13,9 @@ import (
 type descriptors struct {
 	// control is init's end of its socket to the shim, and shim the other end.
 	control, shim int
-	files         drivers.Files
+	// door is where init sends the listening socket, if the box has a door.
+	door  int
+	files drivers.Files
 	// trees has, by target, the sources that the shim has detached.
 	trees   map[string]int
 	cgroups []int
@@ -65,6 +67,9 @@ func newScript(p plan, fds descriptors, inbox []uintptr) *script {
 		s.becomeUser(p.Identity)
 		root.build(p.Identity.Inside)
 		s.nameAndConnect()
+		if p.Door != nil {
+			s.openDoor(p.Door.Address, fds.door)
+		}
 		s.confine(p.sharesFiles())
 		root.checkLoans(p.Identity.Host)
 	})

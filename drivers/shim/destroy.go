@@ -16,7 +16,7 @@ import (
 // Destroy kills whatever is left of the attempt in dir, frees what its driver
 // made for it, and removes the folder. It is idempotent.
 func Destroy(d drivers.Driver, dir string) error {
-	if err := endBox(d, dir); err != nil {
+	if err := errors.Join(endBox(d, dir), drivers.RemoveVault(dir)); err != nil {
 		return err
 	}
 	return drivers.RemoveAll(dir)
@@ -24,7 +24,7 @@ func Destroy(d drivers.Driver, dir string) error {
 
 func endBox(d drivers.Driver, dir string) (err error) {
 	if _, ended := recordedExit(dir); !ended {
-		err = evict(dir)
+		err = errors.Join(evict(dir), drivers.WipeSecrets(dir))
 	}
 	return errors.Join(err, d.Destroy(dir))
 }

@@ -60,17 +60,19 @@ func run() error {
 		return err
 	}
 
-	out := newOutput(reexec.File(fdLog), o.LogCap)
+	out := newOutput(reexec.File(fdLog), o.LogCap, newLease(o))
 	w, err := begin(o, out, lock)
 	if err != nil {
 		w = unlaunched(drivers.Failed(err))
 	}
+	w.lease = out.lease
 	defer w.box.Close()
 	s := newServer(w, out.size)
 	s.watch(first.(*net.UnixConn), requests)
 	go s.accept(listener)
 
 	exit := w.wait()
+	w.lease.end()
 	out.finish(&exit)
 	record, err := json.Marshal(exit)
 	if err != nil {

@@ -21,9 +21,9 @@ type output struct {
 	log *spool.Writer
 }
 
-func newOutput(log *os.File, limit int64) *output {
+func newOutput(log *os.File, limit int64, l *lease) *output {
 	o := &output{size: newProgress(), log: spool.NewWriter(log, limit)}
-	o.emit = o.append
+	o.emit, o.lease = o.append, l
 	return o
 }
 
@@ -34,11 +34,12 @@ func (o *output) append(kind spool.Kind, data []byte) {
 	o.size.advance(o.log.Size())
 }
 
-func (o *output) note(line string) { o.append(spool.Note, []byte(policy.Note(line))) }
+func (o *output) note(line string) { o.append(spool.Note, []byte(policy.Note(o.lease.redact(line)))) }
 
 // finish completes the log of a box that has ended, and accounts for it in exit.
 func (o *output) finish(exit *drivers.Exit) {
 	o.flush()
+	exit.Message, exit.Failure = o.lease.redact(exit.Message), o.lease.redact(exit.Failure)
 	dropped, err := o.log.Finish()
 	exit.LogSize, exit.Dropped = o.log.Size(), dropped
 	if err != nil {

@@ -47,6 +47,12 @@ func (s *server) open(conn *net.UnixConn) {
 	switch rest := io.MultiReader(requests.Buffered(), conn); opening.Verb {
 	case verbStdin:
 		s.workload.input.copyFrom(rest)
+	case verbLease:
+		var trouble string
+		if err := s.workload.lease.replace(opening.Lease, opening.Sent); err != nil {
+			trouble = err.Error()
+		}
+		_ = send(conn, trouble) // it may have hung up
 	case verbAttach:
 		s.attach(opening.Attach, attach.NewConn[attach.Output, attach.Input](rest, conn))
 	}

@@ -51,7 +51,7 @@ func (s *server) attach(r attach.Request, conn sessionConn) {
 	if running {
 		exit = s.workload.session(r, conn)
 	}
-	_ = conn.Send(attach.Output{Exit: &attach.Exit{Code: exit.Code, Message: cmp.Or(exit.Failure, exit.Message)}}) // it may have hung up
+	_ = conn.Send(attach.Output{Exit: &attach.Exit{Code: exit.Code, Message: s.workload.lease.redact(cmp.Or(exit.Failure, exit.Message))}}) // it may have hung up
 }
 
 // dismiss gives the sessions, whose commands have ended with the workload, a moment to say so.
@@ -74,7 +74,7 @@ func (w *workload) session(r attach.Request, conn sessionConn) drivers.Exit {
 		return drivers.Failed(errors.New("the run has no box to attach to"))
 	}
 	w.awaitStart()
-	out := &streams{emit: func(kind spool.Kind, output []byte) {
+	out := &streams{lease: w.lease, emit: func(kind spool.Kind, output []byte) {
 		for data := range slices.Chunk(output, attach.MaxData) {
 			line := attach.Output{Stdout: data}
 			if kind == spool.Stderr {

@@ -53,6 +53,11 @@ func instruct(conn *net.UnixConn, d drivers.Driver, job drivers.Job, o order) er
 	if o.Plan, err = json.Marshal(plan); err != nil {
 		return err
 	}
+	if o.Lease = job.Lease; o.Lease != nil {
+		if o.Secrets, err = secretsOf(d, job); err != nil {
+			return err
+		}
+	}
 	if job.Proceed != nil {
 		if err := job.Proceed(); err != nil {
 			return err

@@ -13,9 +13,10 @@ import (
 // maxBacklog is more than any pipe holds.
 const maxBacklog = 16 << 20
 
-// streams reads what a command writes, and hands it to emit.
+// streams reads what a command writes, and hands it to emit without the values of the lease.
 type streams struct {
 	emit  func(kind spool.Kind, data []byte)
+	lease *lease
 	files []*os.File
 	pumps sync.WaitGroup
 }
@@ -27,12 +28,14 @@ func (s *streams) collect(kind spool.Kind, stream *os.File) {
 }
 
 func (s *streams) pump(kind spool.Kind, stream *os.File) {
+	emit, end := s.lease.redacting(func(data []byte) { s.emit(kind, data) })
+	defer end()
 	buf := make([]byte, 4<<10)
 	for {
 		n, err := stream.Read(buf)
-		s.emit(kind, buf[:n])
+		emit(buf[:n])
 		if errors.Is(err, os.ErrDeadlineExceeded) {
-			withFD(stream, func(fd uintptr) { s.drain(kind, int(fd), buf) })
+			withFD(stream, func(fd uintptr) { drain(int(fd), buf, emit) })
 		}
 		if err != nil {
 			return
@@ -46,13 +49,13 @@ func (s *streams) pump(kind spool.Kind, stream *os.File) {
 
 // drain passes on what is left in a stream without waiting for its end, which
 // never comes if the workload passed it to a process outside the box.
-func (s *streams) drain(kind spool.Kind, fd int, buf []byte) {
+func drain(fd int, buf []byte, emit func([]byte)) {
 	for total := 0; total < maxBacklog; {
 		n, _ := syscall.Read(fd, buf)
 		if n <= 0 {
 			return
 		}
-		s.emit(kind, buf[:n])
+		emit(buf[:n])
 		total += n
 	}
 }

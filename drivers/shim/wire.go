@@ -10,8 +10,10 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cloopd/cloopd/drivers"
 	"github.com/cloopd/cloopd/drivers/attach"
 	"github.com/cloopd/cloopd/drivers/internal/disk"
+	"github.com/cloopd/cloopd/drivers/internal/secretdir"
 	"github.com/cloopd/cloopd/policy"
 )
 
@@ -47,6 +49,9 @@ type order struct {
 	Rows, Cols uint16
 	// FenceAt is a reading of host.Uptime, or zero for a job without a fence.
 	FenceAt time.Duration
+	// Lease, if not nil, has its files in Secrets.
+	Lease   *drivers.Lease `json:",omitempty"`
+	Secrets secretdir.Dir  `json:",omitzero"`
 }
 
 // verb is what a request asks for.
@@ -56,6 +61,7 @@ const (
 	verbWatch      verb = "watch"  // opens a connection for further requests and for events
 	verbStdin      verb = "stdin"  // opens a connection whose remaining bytes are input
 	verbAttach     verb = "attach" // opens a connection whose remaining bytes are a session of package attach
+	verbLease      verb = "lease"  // opens a connection for one answer: what went wrong, or ""
 	verbCloseStdin verb = "close-stdin"
 	verbSignal     verb = "signal"
 	verbStop       verb = "stop"
@@ -72,6 +78,9 @@ type request struct {
 	// FenceAt is absolute, so a renewal that is delayed on its way gains no time.
 	FenceAt time.Duration  `json:",omitempty"`
 	Attach  attach.Request `json:",omitzero"`
+	Lease   *drivers.Lease `json:",omitempty"`
+	// Sent is a reading of host.Uptime, which puts leases in order.
+	Sent time.Duration `json:",omitempty"`
 }
 
 // event goes from a shim to each watcher. The last one carries the exit record.

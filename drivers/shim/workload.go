@@ -23,6 +23,7 @@ type workload struct {
 	limits policy.Limits
 	// quota is nil without a disk limit.
 	quota *quota
+	lease *lease
 
 	fenceAt          atomic.Int64 // a reading of host.Uptime
 	timedOut, fenced atomic.Bool
@@ -30,6 +31,14 @@ type workload struct {
 
 // begin launches the workload that o orders.
 func begin(o order, out *output, lock *os.File) (*workload, error) {
+	if o.Lease != nil {
+		if err := out.lease.replace(o.Lease, 0); err != nil {
+			return nil, err
+		}
+	}
+	if out.lease.hasLapsed() {
+		return unlaunched(drivers.Killed(syscall.SIGKILL)), nil
+	}
 	q := newQuota(o)
 	if refusal := q.admit(); refusal != nil {
 		exit := drivers.Failed(refusal)
@@ -56,6 +65,7 @@ func begin(o order, out *output, lock *os.File) (*workload, error) {
 		return nil, err
 	}
 	in.box = box
+	out.lease.guard(box)
 	w := &workload{box: box, input: in, limits: o.Limits, quota: q}
 	q.watch(box)
 	if o.Limits.Timeout > 0 {
@@ -141,12 +151,14 @@ func await(t time.Duration) {
 // wait returns the box's exit, with the cause if the shim or a limit ended it.
 func (w *workload) wait() drivers.Exit {
 	exit := w.box.Wait()
-	timedOut, fenced := w.timedOut.Load(), w.fenced.Load() // before the last reading, which takes time
+	timedOut, fenced, lapsed := w.timedOut.Load(), w.fenced.Load(), w.lease.hasLapsed() // before the last reading, which takes time
 	excess := w.quota.settle()
 	switch {
 	case exit.Failure != "":
 	case fenced && exit.Signal == int(syscall.SIGKILL):
 		exit.Fenced, exit.Message = true, "killed because its node could not renew the run's claim in time"
+	case lapsed && exit.Signal == int(syscall.SIGKILL):
+		exit.Lapsed, exit.Message = true, "killed because its lease ended, and a secret that it had could not be taken back"
 	case excess != nil:
 		exit.OutOfDisk, exit.Code, exit.Message = true, drivers.Killed(syscall.SIGKILL).Code, excess.Error()
 	case timedOut:
