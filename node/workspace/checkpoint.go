@@ -33,8 +33,9 @@ type checkpoint struct {
 
 // Checkpoint writes the files that the running workload has changed so far to
 // file, and reports whether it did: it leaves file alone if they are as at the
-// last call. Ignored files are included if all fits in maxBytes. The workload's
-// commits are not, only their effect on the files. Kept and bind workspaces have no checkpoints.
+// last call. Ignored files are included if all fits in maxBytes and none holds a secret. The
+// workload's commits are not, only their effect on the files. Any other file with a secret in it
+// gives a *LeakError. Kept and bind workspaces have no checkpoints.
 func (t *Tree) Checkpoint(ctx context.Context, file string, maxBytes int64) (changed bool, err error) {
 	if t.Slot == "" {
 		return false, nil
@@ -56,15 +57,14 @@ func (t *Tree) Checkpoint(ctx context.Context, file string, maxBytes int64) (cha
 		changed, err = t.checkpoint(ctx, m, all, file, maxBytes)
 		if errors.Is(err, errTooMany) || errors.Is(err, ErrTooLarge) {
 			err = fmt.Errorf("the checkpoint %w: the cap is %s and %d files", ErrTooLarge, policy.Size(maxBytes), git.MaxArchived)
-			if !all || t.Snapshot == "" {
-				break
-			}
+		}
+		if _, leaked := errors.AsType[*LeakError](err); (leaked || errors.Is(err, ErrTooLarge)) && all && t.Snapshot != "" {
 			all = false
 		} else if !errors.Is(err, errUnsettled) {
 			break
 		}
 	}
-	return changed, err
+	return changed, t.redact(err)
 }
 
 func (t *Tree) checkpoint(ctx context.Context, m git.Manifest, all bool, file string, maxBytes int64) (bool, error) {
@@ -94,14 +94,14 @@ func (t *Tree) checkpoint(ctx context.Context, m git.Manifest, all bool, file st
 	case size > maxBytes:
 		return false, ErrTooLarge
 	default:
-		if err = writeWhole(file, maxBytes, func(w io.Writer) error { return head.write(ctx, w, root, edits) }); err == nil {
+		if err = writeWhole(file, maxBytes, func(w io.Writer) error { return head.write(ctx, t.guard(w), root, edits) }); err == nil {
 			t.checkpointed = state
 		}
 		return err == nil, err
 	}
 }
 
-func (c *checkpoint) write(ctx context.Context, w io.Writer, root *os.Root, edits []git.Entry) error {
+func (c *checkpoint) write(ctx context.Context, w *guard, root *os.Root, edits []git.Entry) error {
 	if err := json.NewEncoder(w).Encode(c); err != nil {
 		return err
 	}
@@ -112,6 +112,9 @@ func (c *checkpoint) write(ctx context.Context, w io.Writer, root *os.Root, edit
 		}
 		if e.Mode == 0 {
 			continue
+		}
+		if err := w.begin(e.Path); err != nil {
+			return err
 		}
 		// A file that has gone since the scan is simply not in this checkpoint.
 		if err := git.Archive(archive, root, e, e.Path); errors.Is(err, io.EOF) {

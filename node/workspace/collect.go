@@ -52,7 +52,7 @@ func (t *Tree) Collect(ctx context.Context, bundle string, opts CollectOptions) 
 	case errors.Is(err, git.ErrTooLarge):
 		return nil, tooLarge("", opts.MaxBytes)
 	}
-	return changes, err
+	return changes, t.redact(err)
 }
 
 func tooLarge(name string, limit int64) error {
@@ -103,10 +103,14 @@ func (t *Tree) collect(ctx context.Context, p *project, bundle string, opts Coll
 	if err != nil {
 		return nil, err
 	}
+	own := len(c.history.Commits)
 	if err := c.close(edits); err != nil || len(c.history.Commits) == 0 {
 		return nil, err
 	}
 	if err := c.q.Vet(c.history, c.manifest.Submodules); err != nil {
+		return nil, err
+	}
+	if err := c.vetSecrets(ctx, own); err != nil {
 		return nil, err
 	}
 	if err := c.writeBundle(ctx, bundle, edits); err != nil {
@@ -224,7 +228,7 @@ func (c *collection) close(edits []git.Entry) (err error) {
 		return nil
 	}
 	when := max(c.Prepared, min(head.Time(), c.Prepared+maxRunSeconds))
-	last, err := c.q.WriteCommit(git.NewCommit(tree, head.ID, when, cmp.Or(c.opts.Message, "cloopd: changes made by the run")))
+	last, err := c.q.WriteCommit(git.NewCommit(tree, head.ID, when, cmp.Or(c.Secrets.Redact(c.opts.Message), "cloopd: changes made by the run")))
 	c.history.Commits = append(c.history.Commits, last)
 	return errors.Join(err, policy.VetCounts(len(c.history.Commits), 0))
 }

@@ -32,7 +32,8 @@ func (t *Tree) relative(name string) (rel string, inside bool) {
 // Outputs writes a tar archive of the files that match globs, with paths
 // relative to Subdir. A pattern that matches a folder takes all in it. A link
 // gives its file if that lies in the workspace, and is otherwise left out.
-// Nothing is written if no file matches, or if they would pass maxBytes.
+// Nothing is written if no file matches, or if they would pass maxBytes. After an
+// error, a *LeakError too, what has been written is of no use.
 func (t *Tree) Outputs(globs []string, w io.Writer, maxBytes int64) (files int, err error) {
 	if err := policy.CheckGlobs(globs); err != nil || len(globs) == 0 {
 		return 0, err
@@ -42,6 +43,7 @@ func (t *Tree) Outputs(globs []string, w io.Writer, maxBytes int64) (files int, 
 		return 0, err
 	}
 	defer done()
+	defer func() { err = t.redact(err) }()
 	matches, err := t.findOutputs(globs, maxBytes)
 	if errors.Is(err, fs.ErrPermission) && t.Kind != policy.WorkspaceBind {
 		unlock(t.Dir)
@@ -55,9 +57,13 @@ func (t *Tree) Outputs(globs []string, w io.Writer, maxBytes int64) (files int, 
 		return 0, err
 	}
 	defer root.Close()
-	archive, open := tar.NewWriter(&git.CappedWriter{W: w, Left: maxBytes}), t.opener(root)
+	guarded := t.guard(&git.CappedWriter{W: w, Left: maxBytes})
+	archive, open := tar.NewWriter(guarded), t.opener(root)
 	for _, name := range matches {
 		rel, _ := t.relative(name)
+		if err := guarded.begin(rel); err != nil {
+			return 0, err
+		}
 		file, info, err := open(name)
 		if err == nil {
 			err = errors.Join(git.ArchiveFile(archive, file, info, rel), file.Close())

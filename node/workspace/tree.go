@@ -13,6 +13,7 @@ import (
 
 	"github.com/cloopd/cloopd/drivers/git"
 	"github.com/cloopd/cloopd/policy"
+	"github.com/cloopd/cloopd/policy/leak"
 )
 
 // Request asks for an attempt's folder.
@@ -37,6 +38,9 @@ type Tree struct {
 	ReadOnly []string
 	// Cache is the project's package cache. It is empty for an unboxed workload.
 	Cache string
+	// Secrets holds the values that the attempt has been given, or is nil. Collect, Outputs and Checkpoint refuse
+	// what carries one, and Release clears them from the cache. Its owner sets it between those calls.
+	Secrets *leak.Matcher
 
 	store   *Store
 	attempt string
@@ -302,6 +306,7 @@ func (t *Tree) Release() error {
 		return err
 	}
 	defer done()
+	unscrubbed := t.scrubCache()
 	if err := os.Remove(t.recordFile()); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -312,7 +317,7 @@ func (t *Tree) Release() error {
 	// A tree that cannot be reset is only a lost chance of reuse. One from
 	// before a restart is not tried: a power cut may have cost it data unseen.
 	if t.Slot == "" || (t.Snapshot != "" && !t.born.IsZero() && !t.Unboxed && t.recycle(p) == nil) {
-		return nil
+		return unscrubbed
 	}
-	return s.drop(t.slot())
+	return errors.Join(unscrubbed, t.redact(s.drop(t.slot())))
 }
