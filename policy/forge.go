@@ -142,9 +142,18 @@ func (g *Grant) Covers(repo Repo) bool {
 
 // NoForgeGrant is the refusal for a run of the project that may not read the repository, or with write push to it.
 func NoForgeGrant(project string, grants []Grant, repo Repo, write bool) *Refusal {
-	verb, flags := "read", ""
+	verb := "read"
 	if write {
-		verb, flags = "push to", " --write"
+		verb = "push to"
+	}
+	return Refuse(Forbidden, "the run has no grant to %s %s", verb, repo).Hint("an admin makes one with %s", GrantCommand(project, grants, repo, write))
+}
+
+// GrantCommand returns what makes a grant for the repository. It uses a secret of the grants if one is for that forge.
+func GrantCommand(project string, grants []Grant, repo Repo, write bool) string {
+	flags := ""
+	if write {
+		flags = " --write"
 	}
 	kind := "git --host " + repo.Host
 	if repo.Host == GitHubHost {
@@ -156,8 +165,7 @@ func NoForgeGrant(project string, grants []Grant, repo Repo, write bool) *Refusa
 			name, first = g.Name, ""
 		}
 	}
-	return Refuse(Forbidden, "the run has no grant to %s %s", verb, repo).
-		Hint("an admin makes one with %scloopd secret grant %s --project %s --repos %s%s", first, name, cmp.Or(project, "PROJECT"), repo.Path, flags)
+	return fmt.Sprintf("%scloopd secret grant %s --project %s --repos %s%s", first, name, cmp.Or(project, "PROJECT"), repo.Path, flags)
 }
 
 // Networked reports whether the run may have a way to a forge that does not lead through the git proxy.

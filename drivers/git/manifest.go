@@ -26,6 +26,8 @@ type Manifest struct {
 	Submodules []string `json:"submodules,omitempty"`
 	// Exclude holds the user's ignore rules from outside the working tree.
 	Exclude string `json:"exclude,omitempty"`
+	// Origin is the URL that a git workspace was fetched from.
+	Origin string `json:"origin,omitempty"`
 }
 
 // WriteManifest stores m and returns it with its ID.

@@ -38,6 +38,8 @@ func Wiring(door loan.Door, grants []policy.Grant) loan.Wiring {
 	if settings == nil {
 		return loan.Wiring{}
 	}
+	// git-lfs takes a refused upload for a hiccup, and would repeat it for half a minute.
+	settings = append(settings, "'lfs.transfer.maxretries=3'")
 	// This is the variable behind git -c: every git reads it, and it leaves GIT_CONFIG_COUNT and the files to the workload.
 	return loan.Wiring{Env: []string{
 		"GIT_CONFIG_PARAMETERS=" + strings.Join(settings, " "), "GOPRIVATE=" + strings.Join(private, ","), "CARGO_NET_GIT_FETCH_WITH_CLI=true",

@@ -148,8 +148,6 @@ func (t *Tree) makeGitDir(w writer) error {
 	return w.putGitFiles(map[string]string{
 		"HEAD":                    "ref: refs/heads/" + branch + "\n",
 		"objects/info/alternates": t.ReadOnly[0] + "\n",
-		"config": t.Snapshot.Format().Config() + "[core]\n\tbare = false\n\tautocrlf = false\n\tcheckStat = minimal\n" +
-			"[user]\n\tname = cloopd\n\temail = cloopd@localhost\n[gc]\n\tauto = 0\n",
 		// The files are already as the user has them, and go back through the user's own filters.
 		"info/attributes": "* -text -filter -ident -working-tree-encoding\n",
 		"refs/heads/":     "",
@@ -158,13 +156,22 @@ func (t *Tree) makeGitDir(w writer) error {
 
 // finishGitDir puts the workload's repository at the snapshot.
 func finishGitDir(w writer, m git.Manifest, index []byte) error {
-	var shallow strings.Builder
-	for _, id := range m.Shallow {
-		fmt.Fprintln(&shallow, id)
+	config := m.ID.Format().Config() + "[core]\n\tbare = false\n\tautocrlf = false\n\tcheckStat = minimal\n" +
+		"[user]\n\tname = cloopd\n\temail = cloopd@localhost\n[gc]\n\tauto = 0\n"
+	if m.Origin != "" && policy.CheckRepo(m.Origin, "") == nil {
+		config += fmt.Sprintf("[remote \"origin\"]\n\turl = \"%s\"\n\tfetch = +refs/heads/*:refs/remotes/origin/*\n", strings.ReplaceAll(m.Origin, `"`, `\"`))
 	}
 	return w.putGitFiles(map[string]string{
-		"refs/heads/" + branch: m.Start.String() + "\n", "index": string(index), "info/exclude": m.Exclude, "shallow": shallow.String(),
+		"config": config, "refs/heads/" + branch: m.Start.String() + "\n", "index": string(index), "info/exclude": m.Exclude, "shallow": shallowFile(m),
 	})
+}
+
+func shallowFile(m git.Manifest) string {
+	var text strings.Builder
+	for _, id := range m.Shallow {
+		fmt.Fprintln(&text, id)
+	}
+	return text.String()
 }
 
 // putGitFiles makes files in .git. For an empty one it makes only the folder.

@@ -28,27 +28,43 @@ func (s *Store) fetch(ctx context.Context, p *project, ws policy.Workspace) (git
 	if err := policy.CheckRepo(ws.Repo, ws.Ref); err != nil {
 		return "", err
 	}
+	from, err := s.pin(ctx, ws.Repo)
+	var id git.ID
+	if err == nil {
+		id, err = s.fetchFrom(ctx, p, from, ws)
+	}
+	if _, failed := errors.AsType[*git.Error](err); failed {
+		err = fmt.Errorf("fetch %s: %w; check --repo and --ref: redirects are not followed, and without a grant the repository must be public", ws.Repo, err)
+	}
+	if repo, ok := policy.ParseRepo(ws.Repo); ok && err != nil && !errors.Is(err, ErrTooLarge) {
+		err = fmt.Errorf("%w; if it is private, run with --project PROJECT after %s", err, policy.GrantCommand("", nil, repo, false))
+	}
+	return id, err
+}
+
+func (s *Store) fetchFrom(ctx context.Context, p *project, from remote, ws policy.Workspace) (git.ID, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, maxFetchTime, fmt.Errorf("the fetch took more than %s", maxFetchTime))
 	defer cancel()
-	from, err := s.pin(ctx, ws.Repo)
-	if err != nil {
-		return "", err
-	}
 	id, err := s.fetchAs(ctx, p, git.SHA1, from, ws)
 	var failed *git.Error
 	if errors.As(err, &failed) && strings.Contains(failed.Stderr, "mismatched algorithms") || len(ws.Ref) == 64 && err != nil {
 		id, err = s.fetchAs(ctx, p, git.SHA256, from, ws)
 	}
-	if errors.As(err, &failed) {
-		return "", fmt.Errorf("fetch %s: %w; check --repo and --ref: the repository must be public, and redirects are not followed", ws.Repo, err)
-	}
 	return id, err
 }
 
-// remote is a URL, and the settings that make git dial only the addresses that were checked.
+// remote is a URL, with the settings and variables that git needs to reach it there and nowhere else.
 type remote struct {
-	url    string
-	config []string
+	url         string
+	config, env []string
+}
+
+func (r remote) equip(run git.Runner) git.Runner {
+	run = run.With("GIT_ALLOW_PROTOCOL=http:https:git").With(r.env...)
+	run.Config = append([]string{
+		"http.followRedirects=false", "http.lowSpeedLimit=1", "http.lowSpeedTime=120", "fetch.unpackLimit=1", "fetch.recurseSubmodules=false",
+	}, r.config...)
+	return run
 }
 
 // pin resolves the repository's host once and refuses it unless all its addresses are public.
@@ -73,9 +89,7 @@ func (s *Store) pin(ctx context.Context, address string) (remote, error) {
 		}
 	}
 	port := cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443", "git": "9418"}[u.Scheme])
-	r := remote{url: address, config: []string{
-		"http.followRedirects=false", "http.lowSpeedLimit=1", "http.lowSpeedTime=120", "fetch.unpackLimit=1", "fetch.recurseSubmodules=false",
-	}}
+	r := remote{url: address}
 	if _, err := netip.ParseAddr(u.Hostname()); err == nil {
 		return r, nil
 	}
@@ -124,8 +138,7 @@ func (s *Store) fetchAs(ctx context.Context, p *project, f git.Format, from remo
 	if err := makeBare(dir, f); err != nil {
 		return "", err
 	}
-	run := runnerFor(dir).With("GIT_ALLOW_PROTOCOL=http:https:git")
-	run.Config = from.config
+	run := from.equip(runnerFor(dir))
 	depth := max(ws.Depth, 1)
 	err = s.withinCap(ctx, dir, func(ctx context.Context) error {
 		return run.Run(ctx, nil, nil, "fetch", "--quiet", "--no-tags", "--depth="+strconv.Itoa(depth), "--", from.url, cmp.Or(ws.Ref, "HEAD"))
@@ -139,7 +152,7 @@ func (s *Store) fetchAs(ctx context.Context, p *project, f git.Format, from remo
 	if err != nil {
 		return "", fmt.Errorf("--ref does not name a commit: %w", err)
 	}
-	m := git.Manifest{Start: tip.ID, Base: tip.ID}
+	m := git.Manifest{Start: tip.ID, Base: tip.ID, Origin: ws.Repo}
 	if m.Shallow, err = db.Boundary(tip, depth); err != nil {
 		return "", err
 	}
