@@ -86,7 +86,7 @@ func TestCompilingMergesAndKeepsTheMeaning(t *testing.T) {
 }
 
 func TestAGrantThatNoPacketCouldUseIsRefused(t *testing.T) {
-	for _, r := range rangesOf("127.0.0.1/32 224.0.0.0/4 ::1/128 fe80::/64") {
+	for _, r := range rangesOf("0.0.0.0/8 224.0.0.0/4 ::/128 fe80::/64") {
 		if err := (&Egress{Ranges: []netip.Prefix{r}}).Check(); !Refused(err, Invalid) || !strings.Contains(err.Error(), "cannot be reached") {
 			t.Errorf("%s: %v", r, err)
 		}

@@ -25,7 +25,10 @@ type ledger struct {
 	}
 }
 
-const otherHosts = "other hosts"
+const (
+	otherHosts  = "other hosts"
+	largerQuota = "an egress grant with a larger --quota"
+)
 
 func openLedger(dir string) *ledger {
 	l := new(ledger)
@@ -73,8 +76,7 @@ func (l *ledger) spent() error {
 	if l.quota == 0 || l.used < l.quota {
 		return nil
 	}
-	return policy.Refuse(policy.Forbidden, "the attempt has used its quota of %s", policy.Size(l.quota)).
-		Hint("an egress grant with a --quota above %s", policy.Size(l.quota))
+	return policy.Refuse(policy.Forbidden, "the attempt has used its quota of %s", policy.Size(l.quota)).Hint(largerQuota)
 }
 
 // block notes a denial. The file is written as a count doubles, so that a flood costs little.
@@ -84,8 +86,11 @@ func (l *ledger) block(host, fix string) {
 	find := func() int {
 		return slices.IndexFunc(l.saved.Blocked, func(b policy.Blocked) bool { return b.Host == host && b.Fix == fix })
 	}
-	if find() < 0 && len(l.saved.Blocked) >= policy.MaxBlocked-1 {
-		host, fix = otherHosts, ""
+	// The last two places are for the rest, and for the quota, which must not be crowded out.
+	if find() < 0 && len(l.saved.Blocked) >= policy.MaxBlocked-2 {
+		if host = otherHosts; fix != largerQuota {
+			fix = ""
+		}
 	}
 	if find() < 0 {
 		l.saved.Blocked = append(l.saved.Blocked, policy.Blocked{Host: host, Fix: fix})

@@ -3,7 +3,6 @@ package egress
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"log"
 	"maps"
@@ -21,6 +20,7 @@ const (
 	// MaxConnections bounds what one attempt has open at once.
 	MaxConnections = 512
 	maxHeader      = 64 << 10
+	established    = "HTTP/1.1 200 OK\r\n\r\n"
 )
 
 // Config is what a Proxy is made of.
@@ -140,7 +140,7 @@ func (p *Proxy) tunnel(w http.ResponseWriter, r *http.Request) {
 	defer inside.Close()
 	defer context.AfterFunc(outside.(*link).ended, func() { inside.Close() })()
 	early, _ := buffered.Peek(buffered.Reader.Buffered())
-	if _, err := io.WriteString(inside, "HTTP/1.1 200 OK\r\n\r\n"); err != nil {
+	if _, err := io.WriteString(inside, established); err != nil {
 		return
 	}
 	pump := func(to, from net.Conn) {
@@ -166,7 +166,7 @@ func refuse(w http.ResponseWriter, _ *http.Request, err error) {
 	}
 	text := "cloopd: " + policy.Note(r.Message)
 	if r.Try != "" {
-		text += fmt.Sprintf("\ntry: %s", policy.Note(r.Try))
+		text += "\ntry: " + policy.Note(r.Try)
 	}
 	w.Header().Set("Connection", "close")
 	http.Error(w, text, status)

@@ -129,6 +129,7 @@ func refuse(w http.ResponseWriter, err error) {
 	status, text := loan.Refusal(err)
 	reason := map[int]string{http.StatusForbidden: "Forbidden", http.StatusBadRequest: "BadRequest"}[status]
 	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Connection", "close")
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(map[string]any{
 		"kind": "Status", "apiVersion": "v1", "metadata": struct{}{}, "status": "Failure", "reason": reason, "code": status, "message": text,

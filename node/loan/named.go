@@ -21,6 +21,7 @@ func Named(r *http.Request, kind policy.SecretKind) (s Secret, rest string, err 
 }
 
 // While returns r with a context that also ends with s.Held, when reading and writing fail too. Call done before the handler returns.
+// The connection is spoilt then, so a refusal must close it.
 func (s Secret) While(w http.ResponseWriter, r *http.Request) (_ *http.Request, done func()) {
 	ctx, cancel := context.WithCancel(r.Context())
 	cut := make(chan struct{})
@@ -34,7 +35,6 @@ func (s Secret) While(w http.ResponseWriter, r *http.Request) (_ *http.Request, 
 	return r.WithContext(ctx), func() {
 		if cancel(); !stop() {
 			<-cut
-			w.Header().Set("Connection", "close")
 		}
 	}
 }

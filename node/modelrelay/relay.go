@@ -195,6 +195,7 @@ func (c *call) answer(w http.ResponseWriter, reply *http.Response) error {
 // refuse answers in a shape that the SDKs of all three vendors take for an error.
 func refuse(w http.ResponseWriter, status int, text string) {
 	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Connection", "close")
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(map[string]any{"type": "error", "error": map[string]any{"type": "cloopd_error", "code": status, "message": text}})
 }
