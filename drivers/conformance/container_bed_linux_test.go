@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
@@ -67,10 +68,20 @@ func containerBed(t testing.TB, name string) bed {
 }
 
 // onGVisor lists the tests that gVisor runs too. The host cannot see its processes, and each box costs it several of runc's.
-const onGVisor = "TestOutputAndExitCode TestEnvironment TestSignalReachesTheGroup TestFence TestLimitMemory"
+const onGVisor = "TestOutputAndExitCode TestEnvironment TestSignalReachesTheGroup TestFence TestLimitMemory TestDoor TestLease"
 
 // containerSubjects returns those of a test. Only root can start the engines.
 func containerSubjects(test string) (subjects []subject) {
+	if lent := os.Getenv(lentEngine); lent != "" {
+		return []subject{{"docker", func(t testing.TB) bed {
+			var config container.Config
+			must(t, json.Unmarshal([]byte(lent), &config))
+			config.Dir = t.TempDir()
+			b := bedOn(t, detected(config))
+			b.config = config
+			return b
+		}}}
+	}
 	for _, name := range []string{"docker", "podman", "gvisor"} {
 		if os.Geteuid() == 0 && (name != "gvisor" || slices.Contains(strings.Fields(onGVisor), test)) {
 			subjects = append(subjects, subject{name, func(t testing.TB) bed { return containerBed(t, name) }})

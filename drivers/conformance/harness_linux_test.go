@@ -110,13 +110,15 @@ type attempt struct {
 	job drivers.Job
 }
 
-// place gives job a folder, if it has none, and a log. The attempt is destroyed when the test ends.
+// place gives job a folder and a log, if it has none. The attempt is destroyed when the test ends.
 func (b bed) place(job drivers.Job) drivers.Job {
 	if job.Dir == "" {
 		job.Dir = filepath.Join(b.TempDir(), "attempt")
 	}
 	job.Image = cmp.Or(job.Image, b.image)
-	job.Log = filepath.Join(b.TempDir(), "log")
+	if job.Log == "" {
+		job.Log = filepath.Join(b.TempDir(), "log")
+	}
 	must(b, os.MkdirAll(job.Dir, 0o700))
 	b.Cleanup(func() { must(b, shim.Destroy(b.driver, job.Dir)) })
 	return job

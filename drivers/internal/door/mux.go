@@ -21,8 +21,6 @@ const (
 const (
 	headerLen = 5
 	maxData   = 32 << 10
-	// MaxMessage bounds what a Mux sends at once.
-	MaxMessage = headerLen + maxData
 	// window bounds one connection's unread bytes, so that a stalled one holds up no other.
 	window = 256 << 10
 	credit = window / 4
@@ -74,6 +72,7 @@ func (m *Mux) open() (Conn, error) {
 	}
 	m.next++
 	s := m.add(m.next)
+	s.ours = true
 	m.mu.Unlock()
 	s.say(opOpen, nil)
 	return s, nil
@@ -137,6 +136,8 @@ type stream struct {
 	allowed, owed int
 	// ended and gone say that the other end has closed its half, and altogether. closed is for this end.
 	ended, gone, closed bool
+	// ours says that this end opened it, and told that it has sent its opClose.
+	ours, told bool
 }
 
 func (s *stream) say(op byte, data []byte) {
@@ -144,8 +145,9 @@ func (s *stream) say(op byte, data []byte) {
 	s.m.send(append(binary.BigEndian.AppendUint32(message, s.id), data...))
 }
 
+// forget frees the place at the accepting end first, so that there is one for whatever the other end then opens.
 func (s *stream) forget() {
-	if s.closed && s.gone {
+	if s.gone && s.closed && (s.told || !s.ours) {
 		delete(s.m.streams, s.id)
 		s.m.room.Signal()
 	}
@@ -205,5 +207,9 @@ func (s *stream) Close() error {
 	s.changed.Broadcast()
 	s.m.mu.Unlock()
 	s.say(opClose, nil)
+	s.m.mu.Lock()
+	defer s.m.mu.Unlock()
+	s.told = true
+	s.forget()
 	return nil
 }
