@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"encoding/binary"
+	"errors"
 	"net"
 	"net/netip"
 	"os"
@@ -43,7 +44,7 @@ func serveDoor(line *os.File, socket string) {
 			if messages, _ := unix.ParseSocketControlMessage(control[:n]); len(messages) == 1 {
 				fds, _ = unix.ParseUnixRights(&messages[0])
 			}
-			return err != unix.EAGAIN //nolint:errorlint // a bare errno
+			return !errors.Is(err, unix.EAGAIN)
 		})
 	}
 	if line.Close(); len(fds) != 1 {
