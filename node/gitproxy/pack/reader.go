@@ -58,7 +58,7 @@ type batch struct {
 }
 
 // source feeds a bufio.Reader, and passes on each chunk once all of it has been consumed. That is so whenever
-// the bufio.Reader asks for more, as long as nobody peeks. So dst never gets a byte that has not been parsed.
+// the bufio.Reader asks for more, as nobody peeks past its buffer. So dst never gets a byte that has not been parsed.
 type source struct {
 	src   io.Reader
 	dst   io.Writer
