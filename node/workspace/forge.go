@@ -92,15 +92,18 @@ func explain(verb, repo string, route Route, err error) error {
 	if !ok {
 		return err
 	}
-	said := strings.NewReplacer(route.URL, repo, "remote: cloopd: ", "").Replace(strings.Join(strings.Fields(failed.Stderr), " "))
+	said := strings.NewReplacer(route.URL, repo, "remote: cloopd: ", "", "remote: ", "", " ;", ";").Replace(strings.Join(strings.Fields(failed.Stderr), " "))
 	says := func(words ...string) bool {
 		return slices.ContainsFunc(words, func(w string) bool { return strings.Contains(said, w) })
 	}
 	switch {
 	case says("shallow update not allowed"):
 		said = "the forge lacks the commit that the run started from, so push that first"
-	case says("too slow"):
-	case !says("rejected]") && says("error: 5", "HTTP 5", "hung up", "disconnect", "early EOF", "curl "):
+	case says("[remote rejected]"):
+		if remarks, _, ok := strings.Cut(said, "; To "+repo); ok && strings.Contains(failed.Stderr, "remote: cloopd: ") {
+			said = remarks // the rest repeats the proxy's words
+		}
+	case says("error: 5", "HTTP 5", "hung up", "disconnect", "early EOF", "curl "):
 		return policy.Refuse(policy.Unavailable, "%s %s: %s", verb, repo, said)
 	}
 	return fmt.Errorf("%s %s: %s", verb, repo, said)

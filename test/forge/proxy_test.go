@@ -18,6 +18,7 @@ import (
 	"testing"
 
 	"github.com/cloopd/cloopd/node/gitproxy"
+	"github.com/cloopd/cloopd/node/workspace"
 	"github.com/cloopd/cloopd/policy"
 	"github.com/cloopd/cloopd/test/need"
 	"github.com/cloopd/cloopd/test/rig"
@@ -272,4 +273,37 @@ func TestTheRelayServesOnlyWhoHasItsKey(t *testing.T) {
 	b.sh("git ls-remote "+relay.URL).Exits(128, "the node's own git")
 	b.env = append(b.env, relay.Env...)
 	contains(t, b.sh("git ls-remote "+relay.URL).OK(), "refs/heads/main")
+}
+
+func TestTheNodesOwnGit(t *testing.T) {
+	b := newBed(t, grant("hub", policy.SecretGitHubPAT, hubHost, writing("own/*")))
+	r := b.create(t, "own/a", "echo more >> list; git commit -qam second", "--object-format=sha256")
+	address, store := "https://hub.test/own/a", must(workspace.Open(b.work+"/store", workspace.Options{}))
+	relay := b.relay(address)
+	route := workspace.Route{URL: relay.URL, Env: relay.Env}
+	req := workspace.Request{Project: "p", Attempt: "a", Workspace: policy.Workspace{Kind: policy.WorkspaceGit, Repo: address}}
+	rig.Check(t, store.FetchBy(t.Context(), &req, route))
+	tree := must(store.Prepare(t.Context(), req))
+	equal(t, "origin", rig.Sh(t, tree.Dir, "git remote get-url origin"), address)
+	push := func(content string) error {
+		rig.Sh(t, tree.Dir, "echo "+content+" > new")
+		changes := must(tree.Collect(t.Context(), b.work+"/bundle", workspace.CollectOptions{MaxBytes: 1 << 20}))
+		return tree.Push(t.Context(), b.work+"/bundle", *changes, address, "cloop/x", route)
+	}
+	for _, content := range []string{"one attempt", "the next"} {
+		rig.Check(t, push(content))
+		equal(t, "the file", r.git("show cloop/x:new"), content)
+	}
+	fails := func(content, says string, worthRepeating bool) {
+		r.unmoved(func() {
+			err := push(content)
+			contains(t, fmt.Sprint(err), says)
+			equal(t, "worth repeating", policy.Refused(err, policy.Unavailable), worthRepeating)
+		})
+	}
+	fails(apiKey, "API_KEY, in blob", false)
+	r.git("update-ref refs/heads/main main^; git branch -D cloop/x; git gc -q --prune=now")
+	fails("x", "the forge lacks the commit that the run started from", false)
+	b.door.Close()
+	fails("x", "no trusted node", true)
 }
