@@ -2,6 +2,7 @@ package modelrelay
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"slices"
 	"strings"
@@ -66,18 +67,18 @@ func vet(body []byte, at endpoint, scope policy.ModelScope) (model string, send 
 	if string(fields["background"]) == "true" {
 		return model, nil, false, policy.Refuse(policy.Forbidden, "a background response would outlive the run, and its tokens could not be counted")
 	}
-	if len(scope.Models) > 0 {
-		others, err := fields.models(true)
-		if err != nil {
-			return model, nil, false, err
+	permit := func(m string) error {
+		if at.model != "" {
+			m = strings.TrimPrefix(m, "models/")
 		}
-		for _, m := range append([]string{model}, others...) {
-			if at.model != "" {
-				m = strings.TrimPrefix(m, "models/")
-			}
-			if !scope.Allows(m) {
-				return model, nil, false, policy.Refuse(policy.Forbidden, "the grant allows the models %s, and not %.80q", scope.Words(), m)
-			}
+		if scope.Allows(m) {
+			return nil
+		}
+		return policy.Refuse(policy.Forbidden, "the grant allows the models %s, and not %.80q", scope.Words(), m)
+	}
+	if len(scope.Models) > 0 {
+		if err := cmp.Or(permit(model), fields.eachModel(permit, true)); err != nil {
+			return model, nil, false, err
 		}
 	}
 	if !at.mute || string(fields["stream"]) != "true" {
@@ -95,31 +96,32 @@ func vet(body []byte, at endpoint, scope policy.ModelScope) (model string, send 
 	return model, send, true, err
 }
 
-// models returns every model that o names. With deep, that includes those of its tools, fallbacks and inner requests.
-func (o object) models(deep bool) (models []string, err error) {
+// eachModel visits every model that o names. With deep, that includes those of its tools, fallbacks and inner requests.
+func (o object) eachModel(visit func(string) error, deep bool) error {
 	for key, raw := range o {
-		items := []json.RawMessage{raw}
 		if key != "model" && (!deep || slices.Contains([]string{"messages", "input", "contents", "system", "metadata", "client_metadata", "logit_bias"}, key)) {
 			continue
-		} else if key != "model" && raw[0] == '[' {
-			items = nil
-			_ = json.Unmarshal(raw, &items) // it has been parsed
 		}
-		for _, item := range items {
-			var found []string
+		items := json.NewDecoder(bytes.NewReader(raw)) // raw has been parsed, so it cannot fail
+		if raw[0] == '[' && key != "model" {
+			_, _ = items.Token()
+		}
+		for item := json.RawMessage(nil); items.More() && items.Decode(&item) == nil; {
+			var err error
 			if item[0] == '{' && key != "model" {
 				var inner object
 				if inner, err = parseObject(item); err == nil {
-					found, err = inner.models(false)
+					err = inner.eachModel(visit, false)
 				}
 			} else if (key == "model" || namesModels(key)) && string(item) != "null" {
-				found = []string{""}
-				_ = json.Unmarshal(item, &found[0]) // what is no string stays empty, which no scope allows
+				var model string
+				_ = json.Unmarshal(item, &model) // what is no string stays empty, which no scope allows
+				err = visit(model)
 			}
-			if models = append(models, found...); err != nil {
-				return nil, err
+			if err != nil {
+				return err
 			}
 		}
 	}
-	return models, nil
+	return nil
 }
