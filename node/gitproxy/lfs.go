@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"strconv"
 	"strings"
 
@@ -189,17 +188,6 @@ func (c *call) download(o lfsObject) error {
 		return err
 	}
 	resp, err := c.get(actions["download"])
-	if err == nil && resp.StatusCode/100 == 3 {
-		// Some forges send a download on to their object store. That link gets none of the first one's headers.
-		resp.Body.Close()
-		var store *url.URL
-		if store, err = resp.Location(); err == nil {
-			resp, err = c.get(lfsAction{Href: store.String()})
-		}
-	}
-	if err == nil {
-		resp, err = c.accept(resp)
-	}
 	if err != nil {
 		return err
 	}
@@ -209,12 +197,25 @@ func (c *call) download(o lfsObject) error {
 	return nil
 }
 
+// get follows a link, and one redirect to an object store, which gets none of the link's headers.
 func (c *call) get(action lfsAction) (*http.Response, error) {
 	req, err := c.follow(http.MethodGet, action, nil)
 	if err != nil {
 		return nil, err
 	}
-	return c.roundTrip(req)
+	resp, err := c.roundTrip(req)
+	if err != nil {
+		return nil, err
+	}
+	store, err := resp.Location()
+	if err != nil || resp.StatusCode/100 != 3 {
+		return c.accept(resp)
+	}
+	resp.Body.Close()
+	if req, err = c.follow(http.MethodGet, lfsAction{Href: store.String()}, nil); err != nil {
+		return nil, err
+	}
+	return c.send(req)
 }
 
 // upload scans an object on its way, and holds back its end until the commit.

@@ -59,7 +59,7 @@ func TestCheckValue(t *testing.T) {
 	if err := CheckValue(pat, []byte("hunter2\n")); err != nil {
 		t.Error(err)
 	}
-	for value, c := range map[string]policy.Credential{" \n": pat, "hunter2\nmore": pat, "hunter2": app} {
+	for value, c := range map[string]policy.Credential{"": pat, "hunter2\nmore": pat, "hunter2": app} {
 		if err := CheckValue(c, []byte(value)); err == nil || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%q: %v", value, err)
 		}

@@ -73,7 +73,8 @@ func newBed(t *testing.T, secrets ...loan.Secret) *bed {
 		proxy.ServeHTTP(w, r.WithContext(loan.With(r.Context(), b)))
 	})))
 	// The tunnel stands in for the door as a proxy: it refuses plain HTTP.
-	b.env = append(gitproxy.Wiring(loan.Door{URL: b.door.URL}, b.run.Project.Grants).Env, "http_proxy="+os.Getenv("HTTPS_PROXY"), "HOME="+b.work)
+	b.env = gitproxy.Wiring(loan.Door{URL: b.door.URL}, b.run.Project.Grants).Env
+	b.env = append(b.env, "http_proxy="+os.Getenv("HTTPS_PROXY"), "HOME="+b.work)
 	t.Cleanup(func() {
 		proxy.Close()
 		b.door.Close()

@@ -149,13 +149,17 @@ func (f *forge) batch(w http.ResponseWriter, r *http.Request) {
 
 func (f *forge) store(w http.ResponseWriter, r *http.Request) {
 	oid := path.Base(r.URL.Path)
-	if r.Header.Get("X-Key") != storeKey || r.Header.Get("Authorization") != "" {
-		http.Error(w, "the store takes its own key and no other", http.StatusForbidden)
-	} else if content, ok := f.objects.Load(oid); ok {
-		_, _ = w.Write(content.([]byte))
-	} else if content, err := io.ReadAll(r.Body); err == nil && fmt.Sprintf("%x", sha256.Sum256(content)) == oid {
-		f.objects.Store(oid, content)
-	} else {
+	stored, has := f.objects.Load(oid)
+	switch sent, err := io.ReadAll(r.Body); {
+	case r.Header.Get("X-Key")+r.URL.RawQuery+r.Header.Get("Authorization") != storeKey:
+		http.Error(w, "the store takes its own key, once, and no other", http.StatusForbidden)
+	case has && r.URL.RawQuery == "": // as GitLab does
+		http.Redirect(w, r, "/bucket/"+oid+"?"+storeKey, http.StatusFound)
+	case has:
+		_, _ = w.Write(stored.([]byte))
+	case err == nil && fmt.Sprintf("%x", sha256.Sum256(sent)) == oid:
+		f.objects.Store(oid, sent)
+	default:
 		http.Error(w, "that is not the object", http.StatusBadRequest)
 	}
 }

@@ -133,13 +133,14 @@ func failure(resp *http.Response, answer *json.Decoder) *Error {
 	}
 	// The order is that of GitHub's advice on rate limits.
 	reset, _ := strconv.ParseInt(resp.Header.Get("X-Ratelimit-Reset"), 10, 64)
-	if seconds, err := strconv.ParseInt(resp.Header.Get("Retry-After"), 10, 32); err == nil {
+	switch seconds, err := strconv.ParseInt(resp.Header.Get("Retry-After"), 10, 32); {
+	case err == nil:
 		e.Pause = time.Duration(seconds) * time.Second
-	} else if resp.Header.Get("X-Ratelimit-Remaining") == "0" {
+	case resp.Header.Get("X-Ratelimit-Remaining") == "0":
 		e.Pause = time.Unix(reset, 0).Sub(cmp.Or(e.Date, time.Now()))
-	} else if e.Status == http.StatusTooManyRequests || strings.Contains(e.Message, "rate limit") {
+	case e.Status == http.StatusTooManyRequests || strings.Contains(e.Message, "rate limit"):
 		e.Pause = time.Minute
-	} else {
+	default:
 		return e
 	}
 	e.Pause = min(max(e.Pause, time.Second), time.Hour).Round(time.Second)

@@ -121,7 +121,7 @@ func (s *store) apply(i, base int) error {
 	s.objects[i] = object{offset: s.objects[i].offset, at: s.spool.size(), size: left, kind: from.kind}
 	for steps := 1; ; steps++ {
 		op, err := in.ReadByte()
-		if err == io.EOF && left == 0 {
+		if errors.Is(err, io.EOF) && left == 0 {
 			return nil
 		}
 		offset, length := int64(0), int64(op)
@@ -144,7 +144,7 @@ func (s *store) apply(i, base int) error {
 		if err == nil && steps%256 == 0 {
 			err = s.watch.check()
 		}
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return malformed("a delta ends too soon")
 		} else if err != nil {
 			return err
