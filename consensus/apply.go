@@ -100,6 +100,20 @@ func (c *change) apply(cmd *Command) error {
 		c.refusal(cmd.Refusal)
 	case cmd.Attach != nil:
 		return c.attach(cmd.Attach)
+	case cmd.Token != nil:
+		return c.editToken(cmd.Token)
+	case cmd.Link != nil:
+		return c.editLinks(cmd.Link)
+	case cmd.Secret != nil:
+		return c.editSecret(cmd.Secret)
+	case cmd.Rotate != nil:
+		return c.rotate(cmd.Rotate)
+	case cmd.Revoke != nil:
+		c.revoke(cmd.Revoke)
+	case cmd.Return != nil:
+		c.returned(cmd.Return)
+	case cmd.Use != nil:
+		return c.use(cmd.Use)
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/cloopd/cloopd/policy"
@@ -16,6 +17,9 @@ import (
 const inviteMemory = 7 * 24 * time.Hour
 
 func (c *change) putNode(n policy.Node) {
+	if old := c.nodes[n.ID]; old != nil && old.Trusted() && !n.Trusted() {
+		c.distrust(old)
+	}
 	c.nodes[n.ID] = &n
 	c.put(bucketNodes, string(n.ID), &n)
 	c.meta.Roster = c.here()
@@ -163,19 +167,9 @@ func (c *change) edit(cmd *EditNode) error {
 	case cmd.Uncordon:
 		n.Hold, action = nil, "node.uncordon"
 	case cmd.Define != nil || cmd.Undefine != "":
-		name := cmp.Or(cmd.Define, &policy.ExecutorDef{Name: cmd.Undefine}).Name
-		i := slices.IndexFunc(old.Executors, func(def policy.ExecutorDef) bool { return def.Name == name })
-		n.Executors, action, detail = slices.Clone(old.Executors), "executor.set", []string{"executor", name, "definition", policy.Digest(cmd.Define)}
-		switch {
-		case cmd.Define == nil && i >= 0:
-			n.Executors, action, detail = slices.Delete(n.Executors, i, i+1), "executor.remove", detail[:2]
-		case cmd.Define == nil:
-		case i >= 0:
-			n.Executors[i] = *cmd.Define
-		case len(n.Executors) >= policy.MaxExecutors:
-			return policy.Refuse(policy.TooLarge, "%s has %d executors, which is the limit", n.Name, policy.MaxExecutors)
-		default:
-			n.Executors = append(n.Executors, *cmd.Define)
+		var err error
+		if action, detail, err = editExecutors(&n, cmd); err != nil {
+			return err
 		}
 	case cmd.Hold != nil:
 		n.Hold, action, detail = cmd.Hold, "node.cordon", []string{"reason", cmd.Hold.Reason}
@@ -193,7 +187,31 @@ func (c *change) edit(cmd *EditNode) error {
 		c.putNode(n)
 		c.audit(action, n.Name, detail...)
 	}
+	if cmd.Hold != nil && !n.Trusted() { // a trusted node can read every secret anyway
+		c.revokeOn(&n, action[len("node."):])
+	}
 	return nil
+}
+
+// editExecutors changes n, a copy, and returns the audit row's action and detail.
+func editExecutors(n *policy.Node, cmd *EditNode) (action string, detail []string, err error) {
+	name := cmp.Or(cmd.Define, &policy.ExecutorDef{Name: cmd.Undefine}).Name
+	i := slices.IndexFunc(n.Executors, func(def policy.ExecutorDef) bool { return def.Name == name })
+	n.Executors = slices.Clone(n.Executors)
+	switch {
+	case cmd.Define == nil && i >= 0:
+		n.Executors = slices.Delete(n.Executors, i, i+1)
+		fallthrough
+	case cmd.Define == nil:
+		return "executor.remove", []string{"executor", name}, nil
+	case i >= 0:
+		n.Executors[i] = *cmd.Define
+	case len(n.Executors) >= policy.MaxExecutors:
+		return "", nil, policy.Refuse(policy.TooLarge, "%s has %d executors, which is the limit", n.Name, policy.MaxExecutors)
+	default:
+		n.Executors = append(n.Executors, *cmd.Define)
+	}
+	return "executor.set", []string{"executor", name, "definition", policy.Digest(cmd.Define), "allow", strings.Join(policy.Names(cmd.Define.Allow), " ")}, nil
 }
 
 func (c *change) remove(cmd *RemoveNode) error {
@@ -209,6 +227,9 @@ func (c *change) remove(cmd *RemoveNode) error {
 }
 
 func (c *change) dropNode(n *policy.Node) {
+	if n.Trusted() {
+		c.distrust(n)
+	}
 	delete(c.nodes, n.ID)
 	c.drop(bucketNodes, string(n.ID))
 	c.removed[n.ID] = &n.Name

@@ -110,7 +110,7 @@ func checkIndexes(t *rapid.T, l *lone) {
 	if !maps.EqualFunc(held, want, func(a *Holding, b Holding) bool { return *a == b }) {
 		t.Fatalf("holdings are %v, want %v", held, want)
 	}
-	if listed := must(l.Finished("", "", 10)); len(listed) != final || l.position().Finished != final || len(l.Running()) != running {
+	if listed := must(l.Finished(nil, "", 10)); len(listed) != final || l.position().Finished != final || len(l.Running()) != running {
 		t.Fatalf("%d final and %d running, but the indexes have %d, %d and %d", final, running, len(listed), l.position().Finished, len(l.Running()))
 	}
 }

@@ -30,6 +30,7 @@ func (c *change) find(id string) *policy.Run {
 func (c *change) putRun(old, r *policy.Run) {
 	c.touched = append(c.touched, r)
 	c.index(old, r)
+	forgetFormerValues(r)
 	stored := r
 	if r.Group != "" {
 		stored = r.Clone()
@@ -47,7 +48,11 @@ func (c *change) putRun(old, r *policy.Run) {
 	if c.live[r.ID] != nil {
 		delete(c.live, r.ID)
 		c.drop(bucketLive, r.ID)
-		c.put(bucketEnded, seqKey(r.AuditSeq), &ending{r.ID, r.Caller.Key(), r.State, r.Ended})
+		end := &ending{Run: r.ID, Caller: r.Caller.Key(), State: r.State, Time: r.Ended}
+		if r.Project.Name != "" {
+			end.Project, end.ProjectID = r.Project.Name, r.Project.ID
+		}
+		c.put(bucketEnded, seqKey(r.AuditSeq), end)
 		c.meta.Finished++
 	}
 }
@@ -106,18 +111,23 @@ func (c *change) claim(cmd *Claim) error {
 		old.State != policy.Queued && (old.State != policy.Running || cmd.Lost == "") {
 		return policy.Refuse(policy.Conflict, "run %s does not wait for attempt %d", cmd.Run, cmd.Attempt)
 	}
+	// Placement has seen to this, unless the rules changed within the entry.
+	if why := new(old.Applicant()).Barred(node, cmd.Executor, c.meta.Links, c.projects[old.Project.Name]); why != "" {
+		return policy.Refuse(policy.Conflict, "run %s cannot go to %s: %s", cmd.Run, node.Name, why)
+	}
 	r := old.Clone()
 	if r.State == policy.Running {
 		c.loseAttempt(r, cmd.Lost)
 	}
-	if grant := c.revokedOn(r, node.ID); grant != "" && r.State == policy.Queued {
-		c.end(r, policy.Failed, policy.ExitRefused, "its next attempt fell to "+node.Name+", where the grant "+grant+" has been revoked")
+	if err := c.entitled(r, node); err != nil && r.State == policy.Queued {
+		c.end(r, policy.Failed, policy.ExitRefused, "its next attempt was refused: "+err.Error())
 	}
 	if r.State == policy.Queued {
 		r.State, r.Reason = policy.Running, ""
 		r.Attempts = append(r.Attempts, policy.Attempt{Number: cmd.Attempt, Node: node.ID, NodeName: node.Name,
 			Executor: cmd.Executor, Terms: cmd.Terms, Boot: node.Facts.Boot, Claim: c.here(), Started: c.meta.Time})
 		r.AuditSeq = c.audit("run.claim", r.ID, "attempt", strconv.Itoa(cmd.Attempt), "executor", node.Name+"/"+cmd.Executor, "claim", c.here().String())
+		c.issueLease(r)
 		if r.Spec.Workspace.Kind == policy.WorkspaceKept {
 			c.kept[r.Project.ID] = &node.ID
 			c.put(bucketKept, r.Project.ID, &node.ID)

@@ -165,8 +165,8 @@ func TestHistoryAcrossPages(t *testing.T) {
 	for n := 1; n <= 300; n++ {
 		l.do(stop(policy.Kill, policy.MemberID("ab", n)))
 	}
-	runs := must(l.Finished("ana@a", policy.Killed, 299))
-	if len(runs) != 299 || runs[0].ID != "ab-300" || runs[298].ID != "ab-2" || len(must(l.Finished("bo@a", "", 9))) != 0 {
+	runs := must(l.Finished(&policy.Caller{User: "ana", Node: "a"}, policy.Killed, 299))
+	if len(runs) != 299 || runs[0].ID != "ab-300" || runs[298].ID != "ab-2" || len(must(l.Finished(&policy.Caller{User: "bo", Node: "a"}, "", 9))) != 0 {
 		t.Errorf("got %d runs, from %s", len(runs), runs[0].ID)
 	}
 	for prefix, want := range map[string]string{"a": "ab abc", "abc": "abc", "b": "b", "c": ""} {
@@ -183,7 +183,7 @@ func TestLookupsSurviveARestart(t *testing.T) {
 	l.do(kept, claim("r", 1, "b"), submit("g", "x", "y"), invite("open", 1, false))
 	l.reopen()
 	got := fmt.Sprintln(must(l.Last(kept.Submit.Order.Caller)), must(l.Order("r")).Key, must(l.Order("g")).Key, must(l.Order("none")),
-		must(l.Project("site")).ID, l.KeptOn(), l.Count(policy.Queued))
+		l.Projects()["site"].ID, l.KeptOn(), l.Count(policy.Queued))
 	if want := "g key-r key-g <nil> p map[p:b] 2\n"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}

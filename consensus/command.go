@@ -44,6 +44,14 @@ type Command struct {
 	Expire  *Expire      `json:"expire,omitempty"`
 	Refusal *Refusal     `json:"refusal,omitempty"`
 	Attach  *Attach      `json:"attach,omitempty"`
+
+	Token  *EditToken  `json:"token,omitempty"`
+	Link   *EditLinks  `json:"link,omitempty"`
+	Secret *EditSecret `json:"secret,omitempty"`
+	Rotate *Rotate     `json:"rotate,omitempty"`
+	Revoke *Revoke     `json:"revoke,omitempty"`
+	Return *Return     `json:"return,omitempty"`
+	Use    *Use        `json:"use,omitempty"`
 }
 
 // Result is what applying a Command gave.
@@ -194,6 +202,14 @@ type EditProject struct {
 	// Revoke names a grant to end, on Node or if that is empty everywhere.
 	Revoke string        `json:"revoke,omitempty"`
 	Node   policy.NodeID `json:"node,omitempty"`
+	// Kill ends the runs that hold the grant, even those that could go on without it.
+	Kill bool `json:"kill,omitempty"`
+	// IfExpired leaves a grant that has time left.
+	IfExpired bool `json:"if_expired,omitempty"`
+	// Add and Drop change its members.
+	Add    []policy.Principal `json:"add,omitempty"`
+	Drop   []policy.Principal `json:"drop,omitempty"`
+	Remove bool               `json:"remove,omitempty"`
 }
 
 // Set changes one of the mesh's settings.

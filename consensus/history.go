@@ -10,19 +10,22 @@ import (
 
 // ending indexes a final run by when it ended, with enough to filter on without reading it.
 type ending struct {
-	Run    string          `json:"run"`
-	Caller string          `json:"caller"`
-	State  policy.RunState `json:"state"`
-	Time   time.Time       `json:"time"`
+	Run    string `json:"run"`
+	Caller string `json:"caller"`
+	// Project and ProjectID are set for a named one.
+	Project   string          `json:"project,omitempty"`
+	ProjectID string          `json:"project_id,omitempty"`
+	State     policy.RunState `json:"state"`
+	Time      time.Time       `json:"time"`
 }
 
-// Finished returns up to limit final runs, the latest to end first. Unless caller is empty, they
-// are those of that policy.Caller.Key, and likewise for state.
-func (s *State) Finished(caller string, state policy.RunState, limit int) ([]*policy.Run, error) {
+// Finished returns up to limit final runs, the latest to end first. Unless reader is nil, they
+// are those that it sees, and unless state is empty they are in it.
+func (s *State) Finished(reader *policy.Caller, state policy.RunState, limit int) ([]*policy.Run, error) {
 	var runs []*policy.Run
-	groups := orders{}
+	groups, projects := orders{}, s.Projects()
 	err := scan(&s.store, span{bucket: bucketEnded, backward: true, page: 128}, func(_ string, e *ending) (bool, error) {
-		if caller != "" && e.Caller != caller || state != "" && e.State != state {
+		if reader != nil && !reader.Sees(e.Caller, e.ProjectID, projects[e.Project]) || state != "" && e.State != state {
 			return true, nil
 		}
 		r, err := s.run(e.Run, groups)

@@ -7,7 +7,7 @@ import (
 )
 
 func TestRevokingOnOneNodeSparesRunsOnAnother(t *testing.T) {
-	l, lab := newLone(t), policy.Project{ID: "p", Name: "lab"}
+	l, lab := newLone(t), policy.Project{ID: "p", Name: "lab", Owner: "ana@a"}
 	for _, node := range []policy.NodeID{"b", "c"} {
 		g := policy.Grant{Name: "data", Node: node, Folder: &policy.HostFolder{Source: "/data"}}
 		l.do(Command{Project: &EditProject{Project: lab, Grant: &g}})

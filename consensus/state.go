@@ -27,7 +27,13 @@ type meta struct {
 	// Refusal is the key of the last refusal recorded.
 	Refusal string `json:"refusal,omitempty"`
 	// Attach is the key of the last session recorded.
-	Attach string `json:"attach,omitempty"`
+	Attach  string            `json:"attach,omitempty"`
+	Secrets int               `json:"secrets,omitempty"`
+	Links   policy.Links      `json:"links,omitempty"`
+	Keys    policy.Succession `json:"keys,omitempty"`
+	// Distrusted names each node that held the keys and is no longer trusted. The latest key is unknown to the first RotatedFor of them.
+	Distrusted []string `json:"distrusted,omitempty"`
+	RotatedFor int      `json:"rotated_for,omitempty"`
 }
 
 // State is the replicated state. Its methods are safe for concurrent use, and what they return
@@ -41,9 +47,12 @@ type State struct {
 	removed map[policy.NodeID]*string
 	invites map[string]*Invite
 	kept    map[string]*policy.NodeID
-	live    map[string]*policy.Run
-	running map[string]*policy.Run // the live runs that hold a claim
-	roster  *policy.Roster
+	tokens  map[string]*policy.Token
+	// projects is replaced, never modified.
+	projects map[string]*policy.Project
+	live     map[string]*policy.Run
+	running  map[string]*policy.Run // the live runs that hold a claim
+	roster   *policy.Roster
 	// applied is closed and replaced when an entry has been applied.
 	applied chan struct{}
 	// appliedAt is when that last happened, on this machine's clock.
@@ -63,7 +72,7 @@ func openState(path string) (*State, error) {
 
 // load reads the live state from the file.
 func (s *State) load() error {
-	var errs [6]error
+	var errs [8]error
 	var m *meta
 	m, errs[0] = get[meta](&s.store, bucketMeta, bucketMeta)
 	s.meta = *cmp.Or(m, &meta{Settings: policy.DefaultSettings()})
@@ -72,6 +81,8 @@ func (s *State) load() error {
 	s.invites, errs[3] = all[string, Invite](&s.store, bucketInvites)
 	s.kept, errs[4] = all[string, policy.NodeID](&s.store, bucketKept)
 	s.live, errs[5] = all[string, policy.Run](&s.store, bucketLive)
+	s.projects, errs[6] = all[string, policy.Project](&s.store, bucketProjects)
+	s.tokens, errs[7] = all[string, policy.Token](&s.store, bucketTokens)
 	if err := errors.Join(errs[:]...); err != nil {
 		return err
 	}
@@ -102,7 +113,7 @@ func (s *State) buildRoster() {
 		Version:  s.meta.Roster,
 		Nodes:    slices.SortedFunc(maps.Values(s.nodes), func(a, b *policy.Node) int { return strings.Compare(a.Name, b.Name) }),
 		Removed:  slices.Sorted(maps.Keys(s.removed)),
-		Settings: s.meta.Settings,
+		Settings: s.meta.Settings, Links: s.meta.Links, Keys: s.meta.Keys,
 	}
 }
 
@@ -175,11 +186,6 @@ func (s *State) KeptOn() map[string]policy.NodeID {
 		}
 	}
 	return kept
-}
-
-// Project returns the project with the given name, or nil.
-func (s *State) Project(name string) (*policy.Project, error) {
-	return get[policy.Project](&s.store, bucketProjects, name)
 }
 
 // Count returns how many runs are in a state that is not final.

@@ -27,6 +27,9 @@ const (
 	bucketRemoved  = "removed"  // node ID → name
 	bucketInvites  = "invites"  // fingerprint → Invite
 	bucketProjects = "projects" // name → policy.Project
+	bucketTokens   = "tokens"   // token ID → policy.Token
+	bucketSecrets  = "secrets"  // name → Secret
+	bucketUses     = "uses"     // stream of a trusted node → the key of its last Use
 	bucketKept     = "kept"     // project ID → node ID
 	bucketLive     = "live"     // run ID → policy.Run that is not final
 	bucketRuns     = "runs"     // run ID → policy.Run that is final

@@ -119,8 +119,8 @@ func (d *daemon) listen() (endpoint *transport.Endpoint, err error) {
 }
 
 // Restore makes the stopped or new node in opts.Dir the only voter of the mesh that a backup describes.
-func Restore(opts Options, backup io.Reader) (*api.Recovered, error) {
-	keys, state, err := datadir.ReadBackup(backup)
+func Restore(opts Options, backup io.Reader, passphrase string) (*api.Recovered, error) {
+	keys, state, err := datadir.ReadBackup(backup, passphrase)
 	if err != nil {
 		return nil, err
 	}

@@ -12,7 +12,9 @@ import (
 	"time"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/node/broker"
 	"github.com/cloopd/cloopd/node/datadir"
+	"github.com/cloopd/cloopd/node/egress"
 	"github.com/cloopd/cloopd/node/executor"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/node/offline"
@@ -150,7 +152,17 @@ func (d *daemon) serve(ctx context.Context, m *mesh.Mesh, gid int) (err error) {
 		return err
 	}
 	defer api.Offline.Close()
-	runner := executor.New(m, api.Store, attempts, d.offers, api.Offline.Finish)
+	var dial egress.Dial
+	if !d.config.EgressViaVoter {
+		dial = egress.FromEnvironment()
+	}
+	scratch, err := d.dir.Sub(datadir.ProxiesDir)
+	if err != nil {
+		return err
+	}
+	proxies := broker.New(broker.Config{Mesh: m, State: api.Replica.Local, Dial: dial, Scratch: scratch})
+	defer proxies.Close()
+	runner := executor.New(m, api.Store, attempts, d.offers, dial, api.Offline.Finish)
 	defer runner.Close()
 	api.Offline.Start(runner)
 	m.ServeJoins()

@@ -4,12 +4,12 @@ import "testing"
 
 func TestNodeVouchesOnlyForItsOwnUsers(t *testing.T) {
 	claimed := Caller{User: "root\n", Node: "voter", NodeName: "voter", Operator: true, Admin: true}
-	c := claimed.Vouched(&Node{ID: "id", Name: "pi", Role: Worker})
+	c := new(Roster).Vouch(claimed, &Node{ID: "id", Name: "pi", Role: Worker})
 	if c.Key() != `root\n@id` || c.NodeName != "pi" || !Refused(c.RequireAdmin("invite"), Forbidden) {
 		t.Errorf("a worker vouched for %+v", c)
 	}
 	standby := &Node{Role: Standby}
-	if claimed.Vouched(standby).RequireAdmin("invite") != nil || (Caller{Admin: true}).Vouched(standby).Admin {
+	if new(Roster).Vouch(claimed, standby).RequireAdmin("invite") != nil || new(Roster).Vouch(Caller{Admin: true}, standby).Admin {
 		t.Error("the admins of a trusted node should be its operators")
 	}
 }
@@ -29,7 +29,7 @@ func TestWhoMayReadAndControl(t *testing.T) {
 		{Caller{User: "bo", Node: "home"}, false, false},
 		{Caller{User: "ana", Node: "rejoined", NodeName: "home"}, false, false},
 	} {
-		if c.caller.MayRead(r) != c.read || c.caller.MayControl(r) != c.control || (c.caller.MayUse(project) == nil) != c.control {
+		if c.caller.MayRead(r, nil) != c.read || c.caller.MayControl(r) != c.control || (c.caller.MayUse(project) == nil) != c.control {
 			t.Errorf("%+v: want read %v, control %v", c.caller, c.read, c.control)
 		}
 	}

@@ -22,10 +22,12 @@ type Box struct {
 	// Git asks for a node that has git.
 	Git bool `json:"git,omitempty"`
 	// Devices, Interfaces and GrantedEnv narrow the project's grants to these names. Nil takes them all.
-	Devices    []string         `json:"devices,omitzero"`
-	Interfaces []string         `json:"interfaces,omitzero"`
-	GrantedEnv []string         `json:"granted_env,omitzero"`
-	Mounts     []WorkspaceMount `json:"mounts,omitempty"`
+	Devices    []string `json:"devices,omitzero"`
+	Interfaces []string `json:"interfaces,omitzero"`
+	GrantedEnv []string `json:"granted_env,omitzero"`
+	// Secrets does the same for secrets of every kind.
+	Secrets []string         `json:"secrets,omitzero"`
+	Mounts  []WorkspaceMount `json:"mounts,omitempty"`
 	// SandboxFile is the SHA-256 of the file that was read for all this, or "none" to pass over the workspace's.
 	SandboxFile string `json:"sandbox_file,omitempty"`
 }
@@ -57,13 +59,15 @@ func (b *Box) Check() error {
 		return Refuse(TooLarge, "%d variable names are more than the limit of %d", len(b.GrantedEnv), MaxGrantedEnv)
 	case len(b.Mounts) > MaxMounts:
 		return Refuse(TooLarge, "%d mounts are more than the limit of %d", len(b.Mounts), MaxMounts)
-	case len(b.Devices)+len(b.Interfaces) > MaxGrants:
-		return Refuse(TooLarge, "a run can name %d devices and interfaces at most", MaxGrants)
+	case len(b.Devices)+len(b.Interfaces)+len(b.Secrets) > MaxGrants:
+		return Refuse(TooLarge, "a run can name %d devices, interfaces and secrets at most", MaxGrants)
+	case b.Direct && slices.Contains([]string{"", NetworkNone, NetworkRegistries}, b.Network):
+		return Refuse(Invalid, "only the public network and an egress grant can be direct").Hint("--network public")
 	case b.SandboxFile != "" && b.SandboxFile != "none" && !IsObjectID(b.SandboxFile):
 		return Refuse(Invalid, "sandbox_file is the file's SHA-256 in hex, or none")
 	}
-	err := cmp.Or(checkImage(b.Image), checkStrings("the setup", b.Setup, maxSetupBytes), CheckEnvNames(b.GrantedEnv))
-	for _, name := range slices.Concat(b.Devices, b.Interfaces, []string{cmp.Or(b.Network, NetworkNone)}) {
+	err := cmp.Or(checkImage(b.Image), checkStrings("the setup", b.Setup, maxSetupBytes), CheckEnvNames(b.GrantedEnv), CheckHosts(b.AllowHosts))
+	for _, name := range slices.Concat(b.Devices, b.Interfaces, b.Secrets, []string{cmp.Or(b.Network, NetworkNone)}) {
 		err = cmp.Or(err, CheckName("grant", name))
 	}
 	for i, m := range b.Mounts {

@@ -46,10 +46,18 @@ func (c Ceiling) allows(reach string) bool {
 
 // reach returns none, public or granted.
 func (s *Spec) reach() string {
-	if reach := cmp.Or(s.Network, NetworkNone); reach == NetworkNone || reach == NetworkPublic {
+	switch reach := cmp.Or(s.Network, NetworkNone); {
+	case reach == NetworkNone && len(s.AllowHosts) == 0:
 		return reach
+	case reach == NetworkNone || reach == NetworkRegistries || reach == NetworkPublic:
+		return NetworkPublic
 	}
 	return NetworkGranted
+}
+
+// NeedsDoor reports whether the run has any network, or a secret that a proxy serves.
+func (o *Order) NeedsDoor() bool {
+	return o.Spec.reach() != NetworkNone || slices.ContainsFunc(o.Project.Grants, func(g Grant) bool { return g.Proxied() })
 }
 
 // bounds returns the ceilings that hold wherever the run goes.

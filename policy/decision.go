@@ -13,6 +13,11 @@ type Decision struct {
 	Tokens  Tokens `json:"tokens,omitzero"`
 }
 
+// Tame makes the decision's free text fit to store.
+func (d *Decision) Tame() {
+	d.Action, d.Grant, d.Target, d.Refused, d.Detail = Note(d.Action), Note(d.Grant), Note(d.Target), Note(d.Refused), Note(d.Detail)
+}
+
 // Tokens counts the use of a model. Input includes the cached part.
 type Tokens struct {
 	Input  int64 `json:"input"`

@@ -80,6 +80,8 @@ type ExecutorOptions struct {
 	Slots   int               `json:"slots,omitempty"`
 	Labels  map[string]string `json:"labels,omitempty"`
 	Ceiling Ceiling           `json:"ceiling,omitzero"`
+	// Allow, unless it is empty, lists all who may use the executor. An admin is no exception.
+	Allow []Principal `json:"allow,omitempty"`
 	// Probes counts the requests to look at the machine again.
 	Probes int `json:"probes,omitempty"`
 }
@@ -119,6 +121,8 @@ func (d *ExecutorDef) Check() error {
 		return Refuse(Invalid, "there is no engine %.40q: it is docker or podman", d.Engine)
 	case Note(d.Runtime) != d.Runtime:
 		return Refuse(Invalid, "the runtime's name is not one line of text")
+	case len(d.Allow) > MaxPrincipals:
+		return Refuse(TooLarge, "an access list has %d entries at most", MaxPrincipals)
 	case d.Slots < 0 || d.Slots > MaxSlots:
 		return Refuse(Invalid, "slots must be from 0 to %d, not %d", MaxSlots, d.Slots)
 	}

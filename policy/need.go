@@ -18,6 +18,7 @@ type Need struct {
 	Origin    NodeID
 	Platform  Platform
 	Admin     bool
+	Applicant Applicant
 	// Leaving is the node that holds the claim of a run that is being moved.
 	Leaving NodeID
 }
@@ -41,12 +42,12 @@ func NeedOf(r *Run) Need {
 		// A ceiling limits a run that asked for nothing, but reserves nothing for it.
 		CPUs: min(s.CPUs, limits.CPUs), Memory: min(s.Memory, limits.Memory), GPUs: s.GPUs,
 		demands:   demands{reach: s.reach(), image: s.Image != "", virtualized: s.Virtualized, kernelIsolated: s.KernelIsolated, git: s.Git},
-		Workspace: s.Workspace.Kind, Project: r.Project.ID, Origin: r.Caller.Node, Admin: r.Caller.Admin,
+		Workspace: s.Workspace.Kind, Project: r.Project.ID, Origin: r.Caller.Node, Admin: r.Caller.Admin, Applicant: r.Applicant(),
 	}
-	need.features = featuresOf(limits) | when(need.reach != NetworkNone, FeatureEgress) | when(sealed, FeatureNoNetwork) |
+	need.features = featuresOf(limits) | when(s.Direct, FeatureEgress) | when(r.NeedsDoor(), FeatureDoor) | when(sealed, FeatureNoNetwork) |
 		when(len(s.Mounts) > 0, FeatureMounts) | when(s.GPUs > 0, FeatureGPUs)
 	for _, g := range r.Project.Grants {
-		if g.Node != "" {
+		if need.features |= when(g.Secret != nil, FeatureSecrets); g.Node != "" {
 			need.Grants = append(need.Grants, g)
 			need.features |= when(g.Folder != nil, FeatureMounts) | when(g.Device != nil, FeatureDevices) | when(g.Interface != nil, FeatureInterfaces)
 		}

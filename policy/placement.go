@@ -14,6 +14,9 @@ type Fleet struct {
 	Warm map[string][]NodeID
 	// KeptOn names, by project, the node that has its kept workspace.
 	KeptOn map[string]NodeID
+	// Projects has the named ones, by name.
+	Projects map[string]*Project
+	Links    Links
 }
 
 // Rejection says why one executor does not take a run.
@@ -70,6 +73,9 @@ func (f *Fleet) mismatch(h *Host, e *Executor, n *Need) obstacle {
 		return obstacle{constraint: "driver", words: func(_ *Host, _ *Executor, n *Need) (string, string) {
 			return "the run asks for " + n.Driver, ""
 		}}
+	case f.barred(h, e, n) != "":
+		why := f.barred(h, e, n)
+		return obstacle{constraint: "access", words: says(why, "")}
 	case !e.mismatch(n).none():
 		return e.mismatch(n)
 	case !e.Isolated && h.Trusted() && !n.Admin:

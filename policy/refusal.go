@@ -10,15 +10,16 @@ type Code string
 
 // The codes of a Refusal.
 const (
-	Invalid     Code = "invalid"     // the request is malformed
-	Forbidden   Code = "forbidden"   // the caller may not do this
-	NotFound    Code = "not_found"   // what it names does not exist
-	Conflict    Code = "conflict"    // the present state does not allow it
-	Occupied    Code = "occupied"    // the node still has work or data, which a drain would move
-	TooLarge    Code = "too_large"   // it is past a stated limit
-	Unplaceable Code = "unplaceable" // no executor can take the run
-	Unavailable Code = "unavailable" // a quorum or a node that it needs is away
-	Internal    Code = "internal"    // cloopd itself failed
+	Invalid         Code = "invalid"         // the request is malformed
+	Unauthenticated Code = "unauthenticated" // the request does not show who is calling
+	Forbidden       Code = "forbidden"       // the caller may not do this
+	NotFound        Code = "not_found"       // what it names does not exist
+	Conflict        Code = "conflict"        // the present state does not allow it
+	Occupied        Code = "occupied"        // the node still has work or data, which a drain would move
+	TooLarge        Code = "too_large"       // it is past a stated limit
+	Unplaceable     Code = "unplaceable"     // no executor can take the run
+	Unavailable     Code = "unavailable"     // a quorum or a node that it needs is away
+	Internal        Code = "internal"        // cloopd itself failed
 )
 
 // Refusal is an error meant for a user: its cause and the next step.

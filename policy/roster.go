@@ -10,6 +10,9 @@ type Roster struct {
 	Nodes    []*Node  `json:"nodes"`
 	Removed  []NodeID `json:"removed,omitempty"`
 	Settings Settings `json:"settings"`
+	Links    Links    `json:"links,omitempty"`
+	// Keys travels with the roster's signature.
+	Keys Succession `json:"-"`
 }
 
 // Node returns the member with the given ID, or nil.

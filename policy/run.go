@@ -202,6 +202,11 @@ type Attempt struct {
 	// Holders have the files of Outcome on disk.
 	Holders    []NodeID    `json:"holders,omitempty"`
 	Checkpoint *Checkpoint `json:"checkpoint,omitempty"`
+	// Lease is nil if the attempt has no secret and no egress grant.
+	Lease  *Lease `json:"lease,omitempty"`
+	Tokens Tokens `json:"tokens,omitzero"`
+	// Refusals has the latest of its requests that a proxy refused.
+	Refusals []Decision `json:"refusals,omitempty"`
 }
 
 // File describes one piece of a run's data.
@@ -251,6 +256,11 @@ type Outcome struct {
 	Image string `json:"image,omitempty"`
 	// Refused says why changes or outputs did not come back.
 	Refused string `json:"refused,omitempty"`
+	// Pushed is the branch that the changes went to on the forge, and PullRequest the address of one for it.
+	Pushed      string `json:"pushed,omitempty"`
+	PullRequest string `json:"pull_request,omitempty"`
+	// Blocked lists the hosts that the egress proxy denied.
+	Blocked []Blocked `json:"blocked,omitempty"`
 }
 
 // File returns the named file, if the attempt left one.
@@ -265,7 +275,12 @@ func (o *Outcome) File(name string) (File, bool) {
 // Check vets an outcome from a node that may be lying, and tames its free text.
 func (o *Outcome) Check() error {
 	o.Reason, o.Refused, o.Image = Note(o.Reason), Note(o.Refused), Note(o.Image)
-	const mostFiles = 3
+	o.Pushed, o.PullRequest = Note(o.Pushed), Note(o.PullRequest)
+	const mostFiles, mostBlocked = 3, 32
+	o.Blocked = o.Blocked[:min(len(o.Blocked), mostBlocked)]
+	for i, b := range o.Blocked {
+		o.Blocked[i].Host, o.Blocked[i].Fix = Note(b.Host), Note(b.Fix)
+	}
 	strange := func(f File) bool { return !f.Valid() }
 	if !slices.Contains([]RunState{Exited, Failed, Killed, Lost}, o.State) ||
 		o.ExitCode < 0 || o.ExitCode > 255 || len(o.Files) > mostFiles || slices.ContainsFunc(o.Files, strange) ||

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 	"strings"
@@ -120,4 +121,18 @@ func (g *SecretGrant) complete() error {
 		return Refuse(Invalid, "that scope does not belong to a secret of the kind %s", g.Kind).Hint("cloopd secret grant --help")
 	}
 	return err
+}
+
+// RegistryPassword returns the secret part of a registry secret's value, which is USER:PASSWORD.
+func RegistryPassword(value []byte) []byte {
+	_, password, _ := bytes.Cut(value, []byte(":"))
+	return password
+}
+
+// TrimValue takes off the line end that echo and editors put after a value.
+func TrimValue(value []byte) []byte { return bytes.TrimRight(value, "\r\n") }
+
+// Over returns c with what it leaves out taken from old.
+func (c Credential) Over(old Credential) Credential {
+	return Credential{cmp.Or(c.Kind, old.Kind), cmp.Or(c.Host, old.Host), cmp.Or(c.User, old.User), cmp.Or(c.AppID, old.AppID), cmp.Or(c.Vendor, old.Vendor)}
 }

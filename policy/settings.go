@@ -19,6 +19,8 @@ type Settings struct {
 	RetainRuns      int      `json:"retain_runs"`
 	RetainAuditRows int      `json:"retain_audit_rows"`
 	MaxQueued       int      `json:"max_queued"`
+	LeaseTTL        Duration `json:"lease_ttl"`
+	PushScan        ScanMode `json:"push_scan,omitempty"`
 
 	Ceiling Ceiling     `json:"ceiling,omitzero"`
 	Images  ImagePolicy `json:"images,omitzero"`
@@ -30,6 +32,7 @@ func DefaultSettings() Settings {
 		MaxRetries: 2, LogCap: GiB, BundleCap: 128 * MiB, OutputCap: 4 * GiB,
 		CheckpointEvery: Duration(time.Minute), ReplaceAfter: Duration(time.Minute),
 		RetainFor: Duration(30 * 24 * time.Hour), RetainRuns: 200_000, RetainAuditRows: 2_000_000, MaxQueued: 200_000,
+		LeaseTTL: Duration(15 * time.Minute),
 	}
 }
 
@@ -105,6 +108,9 @@ func (s *Settings) List() []Setting {
 		bind("retain-runs", &s.RetainRuns, strconv.Atoi, 1, 10_000_000, "the most finished runs kept"),
 		bind("retain-audit-rows", &s.RetainAuditRows, strconv.Atoi, 100, 1_000_000_000, "the most audit rows kept"),
 		bind("max-queued", &s.MaxQueued, strconv.Atoi, 1, 1_000_000, "the most unfinished runs"),
+		bind("lease-ttl", &s.LeaseTTL, ParseDuration, 3*second, day, "how long a run keeps its secrets when its node is cut off"),
+		free("push-scan", &s.PushScan, func(text string) (ScanMode, error) { return ScanMode(text), nil }, string(ScanValues),
+			func() error { return s.PushScan.Check() }, "what a push through the git proxy is scanned for: values, shapes or off"),
 		free("image-never-pull", &images.NeverPull, strconv.ParseBool, "false", check, "whether an image must be on the node already"),
 		free("image-registries", &images.Registries, verbatim, "any", check, "the registries that images may come from, with commas between"),
 		free("image-require-digest", &images.RequireDigest, strconv.ParseBool, "false", check, "whether an image must be named by its digest"),

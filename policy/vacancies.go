@@ -14,10 +14,12 @@ type shape struct {
 	platform                       Platform
 	gpus                           int
 	cpus, memory, admin            bool
+	// applicant is set only where an admin's rules tell applicants apart.
+	applicant string
 }
 
 func (n *Need) shape() shape {
-	s := shape{n.demands, n.Executor, n.Arch, n.Driver, "", n.Workspace, n.Platform, n.GPUs, n.CPUs > 0, n.Memory > 0, n.Admin}
+	s := shape{n.demands, n.Executor, n.Arch, n.Driver, "", n.Workspace, n.Platform, n.GPUs, n.CPUs > 0, n.Memory > 0, n.Admin, ""}
 	if len(n.Labels) > 0 {
 		s.labels = fmt.Sprintf("%q", n.Labels)
 	}
@@ -33,10 +35,12 @@ type vacancies struct {
 	byID   map[NodeID]*Host
 	byName map[string]*Host
 	pools  map[shape]*pool
+	// guarded is true if any executor has an access list.
+	guarded bool
 }
 
 func vacanciesOf(f *Fleet) *vacancies {
-	v := &vacancies{fleet: f, pools: map[shape]*pool{}}
+	v := &vacancies{fleet: f, pools: map[shape]*pool{}, guarded: f.guarded()}
 	for i := range f.Hosts {
 		if h := &f.Hosts[i]; h.freeSlots() > 0 && h.Contact.Answering() && !h.Away && h.Hold == nil {
 			v.hosts, v.slots = append(v.hosts, h), v.slots+h.freeSlots()
@@ -52,6 +56,9 @@ func vacanciesOf(f *Fleet) *vacancies {
 // take reserves room for one run on its best executor. If there is none, it sets aside the CPUs,
 // memory and GPUs that the run waits for, or those behind it would take them piece by piece for ever.
 func (v *vacancies) take(n *Need, s shape) (Placement, bool) {
+	if v.guarded || v.fleet.confined(&n.Applicant) {
+		s.applicant = n.Applicant.key()
+	}
 	p := v.pool(n, s)
 	c, ok := v.best(n, p.within(p.unreserved, n), obstacle.none)
 	if ok {

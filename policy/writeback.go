@@ -57,6 +57,7 @@ const (
 	WriteBackCount     WriteBackReason = "count"
 	WriteBackSize      WriteBackReason = "size"
 	WriteBackCorrupt   WriteBackReason = "corrupt"
+	WriteBackSecret    WriteBackReason = "secret"
 )
 
 // WriteBackError is a refused write-back.

@@ -56,7 +56,9 @@ func (c *cli) executorCommand() *cobra.Command {
 		f.Var(optionalText(&req.Image), "image", "the `image` of a run that names none")
 		f.Var(optionalNumber(&req.Slots), "slots", "the most runs at once; 0 is as many as the node has")
 		f.Var(labelFlag{&req.Labels}, "label", "a label for run --label to match")
+		f.StringSliceVar(&req.Allow, "allow", nil, "keep it for `WHO` and the rest of its list: USER@NODE, person:NAME, token:NAME, group:NAME or project:NAME")
 		if op == api.ExecutorSet {
+			f.StringSliceVar(&req.Disallow, "disallow", nil, "take `WHO` off its access list; an empty list allows everybody")
 			f.StringArrayVar(&req.Unlabel, "unlabel", nil, "take off the label with this `key`")
 		}
 		ceilingFlags(cmd, &req.Ceiling)
@@ -116,6 +118,9 @@ func isolationWords(e *policy.Executor) string {
 
 func executorNotes(e *policy.Executor) []string {
 	notes := []string{e.Unavailable, e.Isolation.Evidence, strings.TrimSpace(e.Engine + " " + e.Runtime), e.Image, policy.LabelText(e.Labels)}
+	if len(e.Allow) > 0 {
+		notes = append(notes, "only for "+strings.Join(policy.Names(e.Allow), ", "))
+	}
 	if e.Slots > 0 {
 		notes = append(notes, counted(e.Slots, "slot"))
 	}

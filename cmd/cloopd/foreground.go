@@ -154,6 +154,10 @@ func (c *cli) conclude(ctx context.Context, run *api.Run, from origin, once bool
 		} else if len(run.Outputs) > 0 && out.Refused == "" {
 			words = append(words, "no file matched --output")
 		}
+		words = append(words, forgeWords(out)...)
+		for _, line := range obstacles(result) {
+			c.note("%s", line)
+		}
 		if out.Refused != "" {
 			errs = append(errs, errors.New(out.Refused))
 		}

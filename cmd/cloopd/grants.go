@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -9,21 +10,27 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cloopd/cloopd/node/api"
 	"github.com/cloopd/cloopd/policy"
 )
 
 func (c *cli) grantCommand() *cobra.Command {
 	var project, node string
+	var kill bool
 	list := command("ls [--project NAME]", "List the grants", 0, 0, c.online(func([]string) error { return c.listGrants(project) }))
 	list.Flags().StringVar(&project, "project", "", "only those of the project with this `name`")
-	revoke := command("revoke NAME --project NAME", "End a grant, and kill the runs that hold it", 1, 1, c.online(func(args []string) error {
-		p, err := c.client.Revoke(c.ctx, project, args[0], node)
+	revoke := command("revoke NAME --project NAME", "End a grant, and take it back from the runs that hold it or kill them", 1, 1, c.online(func(args []string) error {
+		p, err := c.client.Revoke(c.ctx, project, args[0], node, kill)
 		if err != nil {
 			return err
 		}
-		return c.show(p, func() { c.note("%s is revoked, and the runs that held it are being killed", args[0]) })
+		c.note("%s is revoked; runs that cannot give it back are killed", args[0])
+		leases, err := c.awaitTakenBack(func(l api.Lease) bool { return l.Project == project && revokes(l, args[0]) })
+		c.noteLeases(leases)
+		return cmp.Or(c.show(p, func() {}), err)
 	}))
 	required(revoke, &project, "project", "the project's `name`")
+	revoke.Flags().BoolVar(&kill, "kill", false, "kill every run that holds it")
 	revoke.Flags().StringVar(&node, "node", "", "end it only on the node with this `name`")
 
 	device := &policy.HostDevice{}
@@ -48,7 +55,7 @@ func (c *cli) grantCommand() *cobra.Command {
 	required(folderCmd, &folder.Source, "path", "the folder's absolute `path` on the node")
 	folderCmd.Flags().StringVar(&folder.Target, "target", "", "its `path` in the box (default: the same)")
 	folderCmd.Flags().BoolVar(&write, "write", false, "let runs change it")
-	return parent("grant", "Lend a node's devices, interfaces and folders to projects", list, revoke, deviceCmd, nicCmd, folderCmd)
+	return parent("grant", "See and end grants, and lend a node's devices, interfaces and folders", list, revoke, deviceCmd, nicCmd, folderCmd)
 }
 
 // granting returns a command that makes g, once finish, if it is not nil, has filled it in.
@@ -64,15 +71,21 @@ func (c *cli) granting(verb, short string, g *policy.Grant, finish func() error)
 		if err != nil {
 			return err
 		}
-		return c.show(p, func() {
-			c.note("project %s has the grant %s; it can be used by %s and by admins", p.Name, g.Name, p.OwnerName)
-		})
+		return c.show(p, func() { c.noteWhoHas(p, g.Name) })
 	}))
 	cmd.Flags().SortFlags = false
 	required(cmd, &project, "project", "the project's `name`")
-	if g.Egress == nil {
+	if g.Leasable() {
+		cmd.Flags().Var(labelFlag{&g.NodeLabels}, "node-label", "keep the runs that hold it on nodes to which an admin has given this label")
+	} else {
 		required(cmd, &g.NodeName, "node", "the node's `name`")
 	}
+	cmd.Flags().Func("ttl", "end it after this `duration` (default: never)", func(text string) (err error) {
+		if g.TTL, err = policy.ParseDuration(text); err == nil && g.TTL == 0 {
+			err = errors.New("a grant with no time would allow nothing")
+		}
+		return err
+	})
 	return cmd
 }
 
@@ -101,10 +114,23 @@ func (c *cli) listGrants(project string) error {
 }
 
 func grantWords(g *policy.Grant) string {
+	words := grantedWords(g)
+	if len(g.NodeLabels) > 0 {
+		words += "; only where " + policy.LabelText(g.NodeLabels)
+	}
+	if !g.Expires.IsZero() {
+		words += "; until " + stamp(g.Expires)
+	}
+	return words
+}
+
+func grantedWords(g *policy.Grant) string {
 	var m policy.Mount
 	switch {
 	case g.Egress != nil:
-		return egressWords(g.Egress)
+		return g.Egress.Words()
+	case g.Secret != nil:
+		return secretWords(g.Secret)
 	case g.Device != nil:
 		m = policy.Mount(*g.Device)
 	case g.Folder != nil:
@@ -113,16 +139,4 @@ func grantWords(g *policy.Grant) string {
 		m = policy.Mount{Source: g.Interface.Source, Target: g.Interface.Target}
 	}
 	return fmt.Sprintf("%s on %s, as %s%s", m.Source, g.NodeName, m.Target, map[bool]string{true: ", read-only"}[m.ReadOnly])
-}
-
-func egressWords(e *policy.Egress) string {
-	const most = 3
-	words := counted(len(e.Ranges), "range")
-	if len(e.Ranges) <= most {
-		words = strings.Trim(fmt.Sprint(e.Ranges), "[]")
-	}
-	if len(e.Ports) > 0 {
-		words += " port " + strings.Trim(fmt.Sprint(e.Ports), "[]")
-	}
-	return words + map[bool]string{true: ", and the public Internet"}[e.Public]
 }

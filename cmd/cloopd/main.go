@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -78,7 +79,8 @@ func (c *cli) root() *cobra.Command {
 	}{
 		{"Runs:", []*cobra.Command{c.runCommand(), c.psCommand(), c.showCommand(), c.logsCommand(), c.attachCommand(), c.waitCommand(), c.stopCommand(), c.retryCommand(), c.quarantineCommand()}},
 		{"Results:", []*cobra.Command{c.fetchCommand(), c.diffCommand(), c.applyCommand(), c.getCommand()}},
-		{"What runs may have:", []*cobra.Command{c.executorCommand(), c.projectCommand(), c.grantCommand(), c.egressCommand()}},
+		{"What runs may have:", []*cobra.Command{c.executorCommand(), c.projectCommand(), c.secretCommand(), c.grantCommand(), c.leaseCommand(), c.egressCommand()}},
+		{"Who may do what:", []*cobra.Command{c.whoamiCommand(), c.tokenCommand(), c.personCommand()}},
 		{"The mesh:", []*cobra.Command{c.devCommand(), c.upCommand(), c.inviteCommand(), c.statusCommand(), c.nodeCommand(), c.meshCommand(), c.auditCommand(), c.gcCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
@@ -132,7 +134,9 @@ func parent(use, short string, children ...*cobra.Command) *cobra.Command {
 
 func (c *cli) connect() (err error) {
 	if c.client == nil {
-		c.client, err = client.Locate(c.ctx, c.dir)
+		if c.client, err = client.Locate(c.ctx, c.dir); err == nil {
+			c.client.Token = strings.TrimSpace(os.Getenv("CLOOP_TOKEN"))
+		}
 	}
 	return err
 }

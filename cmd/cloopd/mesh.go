@@ -57,7 +57,7 @@ func (c *cli) meshCommand() *cobra.Command {
 		return c.showSetting(settings, key, func(s policy.Setting) { c.note("%s is %s", s.Key, s.Value) })
 	}))
 	return parent("mesh", "Change the mesh's settings, back it up, and bring it back", get, set,
-		command("backup FILE", "Write the mesh's state and keys to a file; keep it as secret as the keys", 1, 1, c.online(c.backup)), c.restoreCommand(),
+		command("rotate-keys", "Give the mesh new keys for signing and for sealing secrets", 0, 0, c.online(c.rotateKeys)), c.backupCommand(), c.restoreCommand(),
 		command("recover", "Make this node the only voter of a mesh whose other voters are gone for good", 0, 0, c.recover))
 }
 
@@ -87,50 +87,6 @@ func save(path string, r io.Reader) (int64, error) {
 		return n, err
 	}
 	return n, file.CloseAtomicallyReplace()
-}
-
-func (c *cli) backup(args []string) error {
-	if args[0] == "-" && isTerminal(os.Stdout) {
-		return policy.Refuse(policy.Invalid, "a backup is not for a terminal").Hint("name a file")
-	}
-	defer c.doing("backing up")()
-	backup, err := c.client.Backup(c.ctx)
-	if err != nil {
-		return err
-	}
-	defer backup.Close()
-	size, err := save(args[0], backup)
-	if err != nil || args[0] == "-" {
-		return err
-	}
-	return c.show(map[string]any{"file": args[0], "bytes": size}, func() {
-		c.note("wrote %s, %s; it holds the mesh's keys, and no run's log or files", args[0], policy.Size(size))
-	})
-}
-
-func (c *cli) restoreCommand() *cobra.Command {
-	var name string
-	cmd := command("restore FILE", "Make a stopped or new node the only voter of the mesh in a backup", 1, 1, func(args []string) error {
-		opts, err := c.nodeOptions(slog.LevelWarn)
-		if err != nil {
-			return err
-		}
-		if opts.Flags.Name = name; name != "" {
-			opts.Given = []string{"name"}
-		}
-		backup, err := openInput(args[0])
-		if err != nil {
-			return err
-		}
-		defer backup.Close()
-		restored, err := node.Restore(opts, backup)
-		if err != nil {
-			return err
-		}
-		return c.showRecovered(restored, opts.Dir)
-	})
-	cmd.Flags().StringVar(&name, "name", "", "the `name` of a new node (default: the host's)")
-	return cmd
 }
 
 // recover starts the node for as long as it takes, if it is not running: only a running one can tell that the quorum is gone.
@@ -171,6 +127,9 @@ func (c *cli) showRecovered(r *api.Recovered, dir string) error {
 		c.note("%s is the only voter; removed for good: %s", r.Node, cmp.Or(strings.Join(r.Removed, ", "), "none"))
 		if dir != "" {
 			c.note("start it with cloopd up --dir %s", dir)
+		}
+		if len(r.Removed) > 0 {
+			c.note("the mesh changes its keys for that, so take a new backup; cloopd secret ls shows the secrets that those nodes could read")
 		}
 		c.note("the workers come back by themselves; cloopd invite --voter adds voters")
 	})

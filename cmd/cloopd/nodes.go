@@ -85,10 +85,21 @@ func (c *cli) nodeCommand() *cobra.Command {
 }
 
 func (c *cli) operate(name string, op api.NodeOp, req api.NodeRequest) error {
+	var trusted bool
+	if op == api.Demote || op == api.Remove {
+		before, err := c.client.Node(c.ctx, name)
+		trusted = err == nil && before.Role != policy.Worker
+	}
 	done := c.doing(fmt.Sprintf("node %s %s", op, name))
 	n, err := c.client.Operate(c.ctx, name, op, req)
 	if done(); err != nil {
 		return err
+	}
+	if trusted {
+		defer c.noteExposed()
+	}
+	if op == api.Cordon {
+		defer c.noteTakenBack(name)
 	}
 	return c.show(n, func() {
 		switch {

@@ -35,12 +35,32 @@ func (c *cli) projectCommand() *cobra.Command {
 	}))
 	show := command("show NAME", "Describe a project", 1, 1, c.online(func(args []string) error { return c.showProject(c.client.Project(c.ctx, args[0])) }))
 	var req api.ProjectRequest
-	set := command("set NAME [flags]", "Bind a project to an executor, or give it a ceiling", 1, 1, c.online(func(args []string) error {
+	set := command("set NAME [flags]", "Bind a project to an executor or to labelled nodes, or give it a ceiling", 1, 1, c.online(func(args []string) error {
 		return c.showProject(c.client.SetProject(c.ctx, args[0], req))
 	}))
 	set.Flags().Var(optionalText(&req.Executor), "executor", "run only on `NODE/NAME`, or on executors of one NAME; empty lifts that")
 	ceilingFlags(set, &req.Ceiling)
-	return parent("project", "See projects, and set their rules", list, c.completing(c.projectNames, show), c.completing(c.projectNames, set))
+	set.Flags().Var(labelFlag{&req.NodeLabels}, "node-label", "run only on nodes to which an admin has given this label")
+	set.Flags().StringArrayVar(&req.Unlabel, "unlabel", nil, "stop asking for the label with this `key`")
+	set.Flags().Var(optionalText(&req.PushScan), "push-scan", "scan its pushes for `values` or shapes, if that is tighter than the mesh's mode; empty lifts that")
+	add := command("add-member NAME WHO...", "Let USER@NODE, person:NAME, token:NAME, oidc:EMAIL or group:NAME use a project and its grants", 2, many,
+		c.online(func(args []string) error {
+			return c.showProject(c.client.Members(c.ctx, args[0], api.MembersRequest{Add: args[1:]}))
+		}))
+	drop := command("rm-member NAME WHO...", "Take members off a project, and kill their unfinished runs in it", 2, many,
+		c.online(func(args []string) error {
+			return c.showProject(c.client.Members(c.ctx, args[0], api.MembersRequest{Drop: args[1:]}))
+		}))
+	remove := command("rm NAME", "Remove a project with its members and grants", 1, 1, c.online(func(args []string) error {
+		if err := c.client.RemoveProject(c.ctx, args[0]); err != nil {
+			return err
+		}
+		return c.show(struct{}{}, func() { c.note("project %s is removed", args[0]) })
+	}))
+	for _, cmd := range []*cobra.Command{show, set, add, drop, remove} {
+		c.completing(c.projectNames, cmd)
+	}
+	return parent("project", "See projects, and set their rules and members", list, show, set, add, drop, remove)
 }
 
 func (c *cli) showProject(p *policy.Project, err error) error {
@@ -51,6 +71,9 @@ func (c *cli) showProject(p *policy.Project, err error) error {
 		var t table
 		t.field("project", "%s", p.Name)
 		t.field("owner", "%s", p.OwnerName)
+		t.field("members", "%s", strings.Join(policy.Names(p.Members), ", "))
+		t.field("node labels", "%s", policy.LabelText(p.NodeLabels))
+		t.field("push scan", "%s", p.PushScan)
 		t.field("executor", "%s", p.Executor)
 		t.field("ceiling", "%s", strings.Join(p.Ceiling.Words(), ", "))
 		for _, g := range p.Grants {

@@ -25,7 +25,7 @@ type runFlags struct {
 	// from is nil until locate.
 	from *origin
 
-	explain, detach, tty bool
+	explain, detach, tty, noSecrets bool
 	// once is true if the mesh ends with the run, so that nothing can be fetched later.
 	once bool
 }
@@ -45,7 +45,11 @@ func (r *runFlags) define(cmd *cobra.Command) {
 	f.StringVar(&req.Image, "image", "", "run in a container of this `image`")
 	f.BoolVar(&req.KernelIsolated, "kernel-isolated", false, "run where the host's kernel does not serve its system calls, as under gVisor")
 	f.BoolVar(&req.Virtualized, "virtualized", false, "run behind a hypervisor, as under Kata")
-	f.StringVar(&req.Network, "network", "", "`none` (the default), public, or the name of an egress grant")
+	f.StringVar(&req.Network, "network", "", "`none` (the default), registries, public, or the name of an egress grant")
+	f.StringSliceVar(&req.AllowHosts, "allow-host", nil, "also reach this `HOST[:PORT]`")
+	f.BoolVar(&req.Direct, "direct", false, "run where the network takes any packet, not only what a proxy can carry")
+	f.StringSliceVar(&req.Secrets, "secret", nil, "take only the project's secrets with this `name`")
+	f.BoolVar(&r.noSecrets, "no-secrets", false, "take none of the project's secrets")
 	f.StringSliceVar(&req.Devices, "device", nil, "take only the project's devices with this `name`")
 	f.StringSliceVar(&req.Interfaces, "interface", nil, "take only the project's network interfaces with this `name`")
 	f.StringVar(&r.sandboxFile, "sandbox-file", "", "read this `file`, or none, in place of "+policy.SandboxFilePath)
@@ -55,13 +59,14 @@ func (r *runFlags) define(cmd *cobra.Command) {
 	f.IntVar(&req.PIDs, "pids", 0, "limit to this many processes and threads")
 	f.Var(durationFlag(&req.Timeout), "timeout", "end the run after this long, such as 1h")
 	f.StringArrayVarP(&r.env, "env", "e", nil, "set a variable: `K=V`, or K to pass on this shell's")
-	f.StringVar(&req.Project, "project", "", "share caches and a kept workspace under this `name`")
+	f.StringVar(&req.Project, "project", "", "use the grants, caches and kept workspace of the project with this `name`")
 	f.StringVar((*string)(&req.Workspace.Kind), "workspace", "", "the `kind`: checkout (the default in one), git, kept, bind or none")
-	f.StringVar(&req.Workspace.Repo, "repo", "", "the public `URL` of a git workspace")
+	f.StringVar(&req.Workspace.Repo, "repo", "", "the `URL` of a git workspace, or of the repository to push to")
 	f.StringVar(&req.Workspace.Ref, "ref", "", "its branch, tag or `commit`")
 	f.IntVar(&r.snapshot.Depth, "depth", 1, "how many commits of history to take; 0 is all")
 	f.StringArrayVar(&r.snapshot.Include, "include", nil, "also send ignored or credential-like files that match this `glob`")
-	f.StringVar((*string)(&req.WriteBack), "write-back", "", "`bundle` (the default) brings changes back as a branch; none drops them")
+	f.StringVar((*string)(&req.WriteBack), "write-back", "", "`bundle` (the default) brings changes back as a branch; push also sends it to the forge; none drops them")
+	f.BoolVar(&req.PullRequest, "pr", false, "push the branch, and open a pull request for it")
 	f.StringArrayVar(&req.Outputs, "output", nil, "keep the files that match this `glob` for cloopd get")
 	f.BoolVarP(&r.detach, "detach", "d", false, "print the run's ID and return")
 	f.BoolVarP(&req.Stdin, "interactive", "i", false, "send standard input")
@@ -82,6 +87,8 @@ func (r *runFlags) complete(cmd *cobra.Command, argv []string) (err error) {
 		return misuse(cmd, "the command line is not valid UTF-8")
 	case req.Stdin && (r.detach || r.each != ""):
 		return misuse(cmd, "-i needs one run in the foreground to send input to")
+	case r.noSecrets && req.Secrets != nil:
+		return misuse(cmd, "--no-secrets and --secret contradict each other")
 	case r.snapshot.Depth < 0:
 		return misuse(cmd, "--depth cannot be negative")
 	}
@@ -90,6 +97,9 @@ func (r *runFlags) complete(cmd *cobra.Command, argv []string) (err error) {
 		if flag := cmd.Flags().Lookup(name); flag.Changed && flag.Value.String() == "" {
 			return misuse(cmd, "--%s cannot be empty", name)
 		}
+	}
+	if r.noSecrets {
+		req.Secrets = []string{}
 	}
 	if r.snapshot.Depth == 0 {
 		r.snapshot.Depth = -1

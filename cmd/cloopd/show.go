@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -78,6 +79,9 @@ func describeRun(run *api.Run) (t table) {
 	t.field("sandbox file", "%s", run.SandboxFile)
 	t.field("grants", "%s", strings.Join(run.Grants, " "))
 	t.field("variables", "%s", strings.Join(run.EnvNames, " "))
+	if run.Tokens != (policy.Tokens{}) {
+		t.field("model tokens", "%d in, %d of them cached; %d out", run.Tokens.Input, run.Tokens.Cached, run.Tokens.Output)
+	}
 	t.field("on lost", "%s", run.OnLost)
 	if run.Stop != nil {
 		t.field("stop", "%s, asked by %s", run.Stop.Signal, run.Stop.By)
@@ -115,7 +119,8 @@ func describeNeeds(s *policy.Spec) string {
 		{s.Node != "", "node " + s.Node}, {s.Offline, "offline"}, {len(s.Labels) > 0, policy.LabelText(s.Labels)}, {s.Arch != "", s.Arch},
 		{s.Executor != "", "executor " + s.Executor}, {s.Image != "", s.Image}, {len(s.Setup) > 0, counted(len(s.Setup), "setup command")},
 		{s.KernelIsolated, "a kernel of its own"}, {s.Virtualized, "a hypervisor"}, {s.GPUs > 0, counted(s.GPUs, "GPU")},
-		{s.Network != "", "network " + s.Network}, {len(s.Mounts) > 0, counted(len(s.Mounts), "mount")},
+		{s.Network != "", "network " + s.Network}, {len(s.AllowHosts) > 0, strings.Join(s.AllowHosts, " ")}, {s.Direct, "direct packets"},
+		{len(s.Mounts) > 0, counted(len(s.Mounts), "mount")},
 	} {
 		if need.asked {
 			needs = append(needs, need.words)
@@ -142,9 +147,16 @@ func describeAttempt(t *table, run *api.Run, a *api.Attempt) {
 	if a.Checkpointed {
 		t.field("", "left a checkpoint")
 	}
+	for _, r := range a.Revoked {
+		t.field("", "%s took back %s at %s", r.By, cmp.Or(strings.Join(r.Grants, ", "), "its lease"), stamp(r.At))
+	}
+	for _, line := range obstacles(a) {
+		t.field("", "%s", line)
+	}
 	if out == nil {
 		return
 	}
+	t.field("", "%s", strings.Join(forgeWords(out), ", "))
 	if out.Image != "" {
 		t.field("", "ran %s", out.Image)
 	}
@@ -170,4 +182,25 @@ func describeAttempt(t *table, run *api.Run, a *api.Attempt) {
 	if len(out.Files) > 0 {
 		t.field("", "%s", copies(a.Copies))
 	}
+}
+
+// obstacles says what the proxies kept an attempt from, a line each.
+func obstacles(a *api.Attempt) (lines []string) {
+	for _, d := range a.Refusals {
+		lines = append(lines, fmt.Sprintf("%s %s was refused: %s", d.Action, d.Target, d.Refused))
+	}
+	for _, b := range cmp.Or(a.Outcome, &policy.Outcome{}).Blocked {
+		lines = append(lines, fmt.Sprintf("blocked %s (%s); to allow it: %s", b.Host, counted(b.Count, "time"), b.Fix))
+	}
+	return slices.Compact(lines)
+}
+
+func forgeWords(out *policy.Outcome) (words []string) {
+	if out.Pushed != "" {
+		words = append(words, "pushed "+out.Pushed)
+	}
+	if out.PullRequest != "" {
+		words = append(words, "pull request "+out.PullRequest)
+	}
+	return words
 }

@@ -103,6 +103,7 @@ func (c *cli) upCommand() *cobra.Command {
 	f.BoolVar(&config.NoGPUs, "no-gpus", false, "offer none of this machine's GPUs")
 	config.Roaming = f.Bool("roaming", false, "take only this machine's own users' work, and yield the vote (default: if there is a battery)")
 	f.BoolVar(&config.Metered, "metered", false, "keep idle traffic low")
+	f.BoolVar(&config.EgressViaVoter, "egress-via-voter", false, "send runs' web traffic through a voter, for a machine without Internet")
 	f.StringVar(&config.Group, "group", "", "let the users of this `group` run work")
 	f.BoolVarP(&verbose, "verbose", "v", false, "log in detail")
 	f.BoolVar(&underDev, "dev", false, "")

@@ -50,7 +50,7 @@ func (c *cli) locate(ctx context.Context, r *runFlags) (err error) {
 	r.from = new(origin)
 	w, from := &r.req.Workspace, r.from
 	if w.Repo != "" {
-		w.Kind = cmp.Or(w.Kind, policy.WorkspaceGit)
+		w.Kind, w.Repo = cmp.Or(w.Kind, policy.WorkspaceGit), policy.HTTPSRemote(w.Repo)
 	}
 	if w.Kind != policy.WorkspaceNone {
 		from.repo, err = checkout.Open(ctx, ".")
@@ -75,7 +75,10 @@ func (c *cli) locate(ctx context.Context, r *runFlags) (err error) {
 	}
 	switch w.Kind {
 	case policy.WorkspaceCheckout:
-		w.Subdir = from.repo.Subdir()
+		if w.Subdir = from.repo.Subdir(); r.req.PullRequest || r.req.WriteBack == policy.WriteBackPush {
+			url, branch := from.repo.Upstream(ctx)
+			w.Repo, w.Ref = cmp.Or(w.Repo, policy.HTTPSRemote(url)), cmp.Or(w.Ref, branch)
+		}
 		return r.readSandboxFile(from.repo.Top())
 	case policy.WorkspaceGit:
 		if r.req.Repository, w.Depth = w.Repo, r.snapshot.Depth; w.Depth < 0 {

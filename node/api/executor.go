@@ -53,11 +53,14 @@ type ExecutorRequest struct {
 	Slots   *int              `json:"slots,omitempty"`
 	Labels  map[string]string `json:"labels,omitempty"`
 	Unlabel []string          `json:"unlabel,omitempty"`
+	// Allow and Disallow change the access list.
+	Allow    []string `json:"allow,omitempty"`
+	Disallow []string `json:"disallow,omitempty"`
 	// Ceiling has keys and values as the mesh's max- settings do.
 	Ceiling map[string]string `json:"ceiling,omitempty"`
 }
 
-// Apply makes the changes to o.
+// Apply makes the changes to o, but for those to its access list.
 func (r *ExecutorRequest) Apply(o *policy.ExecutorOptions) error {
 	o.Engine, o.Runtime, o.Image, o.Slots = *cmp.Or(r.Engine, &o.Engine), *cmp.Or(r.Runtime, &o.Runtime), *cmp.Or(r.Image, &o.Image), *cmp.Or(r.Slots, &o.Slots)
 	labels := policy.Relabel(o.Labels, r.Labels, r.Unlabel)
@@ -79,12 +82,21 @@ func changeCeiling(c *policy.Ceiling, changes map[string]string) error {
 // ProjectRequest is the body of POST /v1/projects/{name}. What it leaves out stays as it is.
 type ProjectRequest struct {
 	// Executor binds the project to one, or if it is empty to none.
-	Executor *string           `json:"executor,omitempty"`
-	Ceiling  map[string]string `json:"ceiling,omitempty"`
+	Executor   *string           `json:"executor,omitempty"`
+	Ceiling    map[string]string `json:"ceiling,omitempty"`
+	NodeLabels map[string]string `json:"node_labels,omitempty"`
+	Unlabel    []string          `json:"unlabel,omitempty"`
+	PushScan   *string           `json:"push_scan,omitempty"`
 }
 
 // Apply makes the changes to rules.
 func (r *ProjectRequest) Apply(rules *policy.ProjectRules) error {
 	rules.Executor = *cmp.Or(r.Executor, &rules.Executor)
-	return changeCeiling(&rules.Ceiling, r.Ceiling)
+	if r.PushScan != nil {
+		rules.PushScan = policy.ScanMode(*r.PushScan)
+	}
+	if rules.NodeLabels = policy.Relabel(rules.NodeLabels, r.NodeLabels, r.Unlabel); len(rules.NodeLabels) == 0 {
+		rules.NodeLabels = nil
+	}
+	return cmp.Or(policy.CheckLabels(rules.NodeLabels), rules.PushScan.Check(), changeCeiling(&rules.Ceiling, r.Ceiling))
 }

@@ -2,6 +2,7 @@
 package api
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -60,8 +61,10 @@ type Run struct {
 	EnvNames []string `json:"env_names,omitempty"`
 	// Grants names those of its project that the run holds.
 	Grants []string `json:"grants,omitempty"`
-	Group  string   `json:"group,omitempty"`
-	Item   string   `json:"item,omitempty"`
+	// Tokens is what all its attempts have used of models.
+	Tokens policy.Tokens `json:"tokens,omitzero"`
+	Group  string        `json:"group,omitempty"`
+	Item   string        `json:"item,omitempty"`
 	// Runs is set on a group. Its runs are named ID-1 to ID-Runs, and States counts them.
 	Runs   int                     `json:"runs,omitempty"`
 	States map[policy.RunState]int `json:"states,omitempty"`
@@ -93,8 +96,11 @@ type Attempt struct {
 	Lost    string          `json:"lost,omitempty"`
 	Outcome *policy.Outcome `json:"outcome,omitempty"`
 	// Copies names the nodes that hold the outcome's files.
-	Copies       []string `json:"copies,omitempty"`
-	Checkpointed bool     `json:"checkpointed,omitempty"`
+	Copies       []string            `json:"copies,omitempty"`
+	Checkpointed bool                `json:"checkpointed,omitempty"`
+	Revoked      []policy.Revocation `json:"revoked,omitempty"`
+	// Refusals has the latest of its requests that a proxy refused.
+	Refusals []policy.Decision `json:"refusals,omitempty"`
 }
 
 // Result returns the attempt that decided the run, or nil.
@@ -136,7 +142,8 @@ func RunOf(r *policy.Run, roster *policy.Roster) *Run {
 	for _, a := range r.Attempts {
 		view.Node, view.Executor = a.NodeName, a.NodeName+"/"+a.Executor
 		view.Attempts = append(view.Attempts, Attempt{a.Number, a.NodeName, view.Executor, a.Claim.String(), a.Terms,
-			a.Started, a.Ended, a.Lost, a.Outcome, names(a.Holders), a.Checkpoint != nil})
+			a.Started, a.Ended, a.Lost, a.Outcome, names(a.Holders), a.Checkpoint != nil, cmp.Or(a.Lease, &policy.Lease{}).Revoked, a.Refusals})
+		view.Tokens = view.Tokens.Plus(a.Tokens)
 	}
 	return view
 }
@@ -151,6 +158,9 @@ func GroupOf(id string, size int, members []*policy.Run, roster *policy.Roster) 
 	}
 	for _, r := range members {
 		view.States[r.State]++
+		for _, a := range r.Attempts {
+			view.Tokens = view.Tokens.Plus(a.Tokens)
+		}
 		view.Version = max(view.Version, r.AuditSeq)
 		if r.Ended.After(view.Ended) {
 			view.Ended = r.Ended

@@ -3,6 +3,7 @@
 package checkout
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -114,6 +115,16 @@ func (r *Repo) objects() string { return filepath.Join(r.commonDir, "objects") }
 func (r *Repo) Key() string {
 	sum := sha256.Sum256([]byte(r.commonDir))
 	return hex.EncodeToString(sum[:12])
+}
+
+// Upstream returns the URL of the remote that the checkout's branch follows, or else of origin, and the branch's name there. Either may be empty.
+func (r *Repo) Upstream(ctx context.Context) (url, branch string) {
+	ask := func(args ...string) string {
+		out, _ := r.git.Output(ctx, nil, args...) // git fails where there is nothing to say
+		return strings.TrimSpace(out)
+	}
+	setting := "branch." + ask("symbolic-ref", "--short", "-q", "HEAD")
+	return ask("config", "remote."+cmp.Or(ask("config", setting+".remote"), "origin")+".url"), strings.TrimPrefix(ask("config", setting+".merge"), "refs/heads/")
 }
 
 // Top returns the working tree's top folder.

@@ -21,7 +21,7 @@ func (c *Client) Attach(ctx context.Context, id string, r attach.Request) (*atta
 		return nil, err
 	}
 	req.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {attach.Protocol}}
-	resp, err := c.http.RoundTrip(req)
+	resp, err := c.send(req)
 	if err != nil {
 		return nil, disconnected(ctx, err)
 	}

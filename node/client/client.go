@@ -22,13 +22,15 @@ var ErrDisconnected = errors.New("no connection to the daemon")
 // Client talks to one node. It is safe for concurrent use.
 type Client struct {
 	// Dir is the node's data folder.
-	Dir  string
-	http *http.Transport
+	Dir string
+	// Token, if set, is whom the requests count as, in place of this process's user.
+	Token string
+	http  *http.Transport
 }
 
 // New returns a client of the node whose data folder is dir.
 func New(dir string) *Client {
-	return &Client{dir, &http.Transport{
+	return &Client{Dir: dir, http: &http.Transport{
 		DialContext:         func(ctx context.Context, _, _ string) (net.Conn, error) { return datadir.Dial(ctx, dir) },
 		MaxIdleConnsPerHost: 16, DisableCompression: true,
 	}}
@@ -54,7 +56,7 @@ func (c *Client) open(ctx context.Context, method, path string, body io.Reader) 
 	if err != nil {
 		return nil, err
 	}
-	resp, err := c.http.RoundTrip(req)
+	resp, err := c.send(req)
 	if err != nil {
 		return nil, disconnected(ctx, err)
 	}
@@ -62,6 +64,13 @@ func (c *Client) open(ctx context.Context, method, path string, body io.Reader) 
 		return &reply{ctx, resp.Body}, nil
 	}
 	return nil, failureOf(resp)
+}
+
+func (c *Client) send(req *http.Request) (*http.Response, error) {
+	if c.Token != "" {
+		req.Header.Set("Authorization", "Bearer "+c.Token)
+	}
+	return c.http.RoundTrip(req)
 }
 
 // failureOf reads and closes a reply that is not a success.

@@ -1,7 +1,9 @@
 package client
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"io"
 	"net/http"
 	"time"
@@ -57,9 +59,10 @@ func (c *Client) Audit(ctx context.Context, f policy.AuditFilter, last int) (io.
 	return c.open(ctx, http.MethodGet, "/v1/audit"+query("actor", f.Actor, "action", f.Action, "target", f.Target, "since", stamp(f.Since), "until", stamp(f.Until), "last", last), nil)
 }
 
-// Backup streams a backup of the mesh, its keys included.
-func (c *Client) Backup(ctx context.Context) (io.ReadCloser, error) {
-	return c.open(ctx, http.MethodGet, "/v1/backup", nil)
+// Backup streams a backup of the mesh, its keys included, encrypted under the passphrase.
+func (c *Client) Backup(ctx context.Context, passphrase string) (io.ReadCloser, error) {
+	body, _ := json.Marshal(api.BackupRequest{Passphrase: passphrase}) // plain data
+	return c.open(ctx, http.MethodPost, "/v1/backup", bytes.NewReader(body))
 }
 
 // Recover makes the node the only voter of a mesh that has lost its quorum.

@@ -31,8 +31,8 @@ func (c *Client) Grant(ctx context.Context, project string, g policy.Grant) (*po
 }
 
 // Revoke ends a grant, on one node or if that is empty on all, and kills the runs that hold it.
-func (c *Client) Revoke(ctx context.Context, project, grant, node string) (*policy.Project, error) {
-	return call[*policy.Project](ctx, c, http.MethodDelete, projectPath(project)+"/grants/"+segment(grant)+query("node", node), nil)
+func (c *Client) Revoke(ctx context.Context, project, grant, node string, kill bool) (*policy.Project, error) {
+	return call[*policy.Project](ctx, c, http.MethodDelete, projectPath(project)+"/grants/"+segment(grant)+query("node", node, "kill", kill), nil)
 }
 
 // Executors returns every executor of the mesh.

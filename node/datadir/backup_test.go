@@ -14,14 +14,14 @@ const backedUp = "the state\nof a mesh"
 
 func sampleBackup(t testing.TB, keys *Keys) []byte {
 	var backup bytes.Buffer
-	if err := WriteBackup(&backup, keys, strings.NewReader(backedUp)); err != nil {
+	if err := pack(&backup, keys, strings.NewReader(backedUp)); err != nil {
 		t.Fatal(err)
 	}
 	return backup.Bytes()
 }
 
 func readWhole(backup []byte) (*Keys, []byte, error) {
-	keys, state, err := ReadBackup(bytes.NewReader(backup))
+	keys, state, err := unpack(bytes.NewReader(backup))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -51,7 +51,7 @@ func TestDamagedBackupIsNeverMisread(t *testing.T) {
 }
 
 func FuzzReadBackup(f *testing.F) {
-	for _, keys := range []*Keys{NewKeys(), {Mesh: NewKey()}, nil} {
+	for _, keys := range []*Keys{NewKeys(), {Generation: Generation{Mesh: NewKey()}}, nil} {
 		f.Add(sampleBackup(f, keys))
 	}
 	f.Fuzz(func(t *testing.T, backup []byte) {

@@ -50,6 +50,8 @@ type Config struct {
 	// Roaming is nil to let a battery decide.
 	Roaming *bool `yaml:"roaming"`
 	Metered bool  `yaml:"metered"`
+	// EgressViaVoter sends the traffic of the egress proxy through a trusted node.
+	EgressViaVoter bool `yaml:"egress-via-voter"`
 	// Group names the users who may run work through the socket.
 	Group string `yaml:"group"`
 }

@@ -36,6 +36,7 @@ const (
 	AttemptsDir  = "attempts"
 	OfflineDir   = "offline"
 	ProjectsDir  = "projects"
+	ProxiesDir   = "proxies"
 	DriversDir   = "drivers"
 )
 

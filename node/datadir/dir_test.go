@@ -64,15 +64,15 @@ func TestIdentityIsKeptPrivately(t *testing.T) {
 
 func TestSealedVariablesOpenOnlyForTheirOwner(t *testing.T) {
 	keys, env := NewKeys(), map[string]string{"TOKEN": "hunter2"}
-	sealed, err := keys.Seal(env, "ana@a")
+	sealed, err := keys.SealEnv(nil, env, "ana@a")
 	if err != nil || bytes.Contains(sealed, []byte("hunter2")) {
 		t.Fatalf("sealed as %q, %v", sealed, err)
 	}
-	if got, err := keys.Unseal(sealed, "ana@a"); err != nil || !maps.Equal(got, env) {
+	if got, err := keys.UnsealEnv(sealed, "ana@a"); err != nil || !maps.Equal(got, env) {
 		t.Errorf("got %v, %v", got, err)
 	}
-	_, otherOwner := keys.Unseal(sealed, "bo@a")
-	if _, otherMesh := NewKeys().Unseal(sealed, "ana@a"); otherOwner == nil || otherMesh == nil {
+	_, otherOwner := keys.UnsealEnv(sealed, "bo@a")
+	if _, otherMesh := NewKeys().UnsealEnv(sealed, "ana@a"); otherOwner == nil || otherMesh == nil {
 		t.Errorf("another owner got %v, and another mesh %v", otherOwner, otherMesh)
 	}
 }

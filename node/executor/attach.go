@@ -35,7 +35,7 @@ func (e *Executor) serveAttach(ctx context.Context, from *policy.Node, req Attac
 	if err != nil {
 		return nil, err
 	}
-	r, caller := a.record.Run, req.Caller.Vouched(from)
+	r, caller := a.record.Run, e.mesh.Vouch(req.Caller, from)
 	name := r.Latest().Executor
 	offered, _, err := e.offers.ready(ctx, e.mesh, name)
 	if err := cmp.Or(err, req.Check(), caller.RequireControl(r)); err != nil {

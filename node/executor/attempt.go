@@ -14,6 +14,7 @@ import (
 	"github.com/cloopd/cloopd/consensus"
 	"github.com/cloopd/cloopd/drivers"
 	"github.com/cloopd/cloopd/drivers/shim"
+	"github.com/cloopd/cloopd/node/door"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/node/store"
 	"github.com/cloopd/cloopd/node/workspace"
@@ -41,6 +42,11 @@ type attempt struct {
 	adopted bool
 	// tree is nil for an attempt that needs no workspace of its own.
 	tree *workspace.Tree
+	// door is nil for one that needs none.
+	door  *door.Door
+	lease lease
+	// killedFor is why this node killed the workload of its own accord.
+	killedFor atomic.Pointer[string]
 	// done is guarded by the Executor's mu.
 	done bool
 	// concluded is set once the attempt needs no slot any more.
@@ -55,6 +61,7 @@ func newAttempt(e *Executor, rec *record) *attempt {
 		Executor: e, id: rec.id(), key: store.Key(rec.id()), record: rec, spec: &rec.Run.Spec, driver: e.drivers[rec.Run.Spec.Driver],
 		spool: e.store.Begin(rec.id()), changed: make(chan struct{}, 1), started: make(chan struct{}),
 	}
+	a.lease.changed = make(chan struct{}, 1)
 	a.superseded, a.supersede = context.WithCancel(context.Background())
 	a.stopped, a.stop = context.WithCancel(a.superseded)
 	a.update(rec.Run)
@@ -68,10 +75,21 @@ func (a *attempt) update(r *policy.Run) {
 	if r.Stop != nil {
 		a.stop()
 	}
+	wake(a.changed)
+	wake(a.lease.changed)
+}
+
+// wake sends to a channel with room for one, unless that has been done.
+func wake(c chan<- struct{}) {
 	select {
-	case a.changed <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
+}
+
+func (a *attempt) kill(why string) {
+	a.killedFor.Store(&why)
+	a.warn(a.box.Signal(syscall.SIGKILL))
 }
 
 // current returns the run as the leader last described it.
@@ -89,6 +107,9 @@ func (a *attempt) ref() consensus.AttemptRef {
 func (a *attempt) run(assignment *mesh.Assignment) {
 	defer a.spool.End()
 	outcome := a.record.Outcome
+	if assignment == nil && a.record.Run.Latest().Lease != nil {
+		a.loadLease()
+	}
 	switch {
 	case assignment != nil:
 		outcome = a.start(assignment)
@@ -104,6 +125,9 @@ func (a *attempt) run(assignment *mesh.Assignment) {
 	a.spool.Follow(nil)
 	if a.record.Outcome == nil && a.ctx.Err() == nil {
 		a.conclude(outcome)
+	}
+	if a.door != nil {
+		a.door.Close()
 	}
 	if a.ctx.Err() != nil {
 		return
@@ -138,6 +162,9 @@ func (a *attempt) adopt() *policy.Outcome {
 		return ended(policy.Lost, "%s lost it: %v", a.mesh.Name, err)
 	}
 	a.adopted = true
+	if a.openDoor(); a.door != nil {
+		a.warn(a.listenAtDoor())
+	}
 	a.mesh.Log.Info("adopted an attempt", "run", a.id.Run, "attempt", a.id.Number)
 	return nil
 }
@@ -147,6 +174,9 @@ func (a *attempt) supervise() *policy.Outcome {
 	ctx, cancel := context.WithCancel(a.ctx)
 	var helpers sync.WaitGroup
 	helpers.Go(func() { a.relayStops(ctx) })
+	if a.record.Run.Latest().Lease != nil {
+		helpers.Go(func() { a.holdLease(ctx) })
+	}
 	switch a.spec.OnLost {
 	case policy.OnLostFence:
 		helpers.Go(func() { a.holdFence(ctx) })
@@ -193,6 +223,10 @@ func (a *attempt) outcomeOf(exit drivers.Exit) *policy.Outcome {
 		out.State, out.Reason = policy.Failed, exit.Failure
 	case exit.Fenced:
 		out.State, out.Reason = policy.Lost, a.mesh.Name+" could not renew its fence, and killed it"
+	case exit.Lapsed && stop == nil:
+		out.State, out.Reason = policy.Lost, "its lease ran out on "+a.mesh.Name+", which killed it to take back what it held"
+	case exit.Signal != 0 && stop == nil && a.killedFor.Load() != nil:
+		out.State, out.Reason = policy.Killed, *a.killedFor.Load()
 	case exit.TimedOut || exit.OutOfDisk || exit.OutOfMemory && exit.Code != 0:
 		out.State = policy.Killed
 	case exit.Signal != 0 && a.superseded.Err() != nil:
@@ -209,6 +243,7 @@ func (a *attempt) release() {
 		a.tree, _ = a.store.Sources.Reopen(a.key) // adopted with its outcome, and perhaps released before
 	}
 	if a.tree != nil {
+		_ = a.guardTree() // what matters here is that the tree is known to have had secrets
 		a.warn(a.tree.Release())
 	}
 }

@@ -23,12 +23,21 @@ func (a *attempt) equip(ctx context.Context, job *drivers.Job) (drivers.Driver, 
 	if why := executor.Refuses(r); why != "" {
 		return nil, policy.Refuse(policy.Forbidden, "%s/%s cannot take the run: %s", a.mesh.Name, executor.Name, why)
 	}
-	if r.Spec.Workspace.Kind == policy.WorkspaceBind && r.Caller.Node != a.mesh.Self {
+	// The leader has seen to the rest, but an offline run meets only this.
+	if roster := a.mesh.Roster(); r.Spec.Offline && roster.Node(a.mesh.Self) != nil {
+		if why := new(r.Applicant()).Barred(roster.Node(a.mesh.Self), executor.Name, roster.Links, nil); why != "" {
+			return nil, policy.Refuse(policy.Forbidden, "%s/%s cannot take the run: %s", a.mesh.Name, executor.Name, why)
+		}
+	}
+	if r.Spec.Workspace.Kind == policy.WorkspaceBind && (r.Caller.Node != a.mesh.Self || r.Caller.Login != nil) {
 		return nil, policy.Refuse(policy.Forbidden, "%s binds folders only for its own users", a.mesh.Name)
 	}
 	job.Limits, _ = r.Limits().Under(policy.Bound{Ceiling: executor.Ceiling})
 	job.Image, job.Setup, job.Images = r.Spec.Image, r.Spec.Setup, a.mesh.Roster().Settings.Images
-	if job.Egress, job.Mounts = r.Egress(), r.Spec.Mounts; job.Image == "" {
+	if job.Egress, err = a.packets(&executor); err != nil {
+		return nil, err
+	}
+	if job.Mounts = r.Spec.Mounts; job.Image == "" {
 		job.Image = executor.Image
 	}
 	if terms := r.Latest().Terms; terms != nil {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/cloopd/cloopd/drivers"
 	"github.com/cloopd/cloopd/drivers/shim"
+	"github.com/cloopd/cloopd/node/egress"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/node/store"
 	"github.com/cloopd/cloopd/policy"
@@ -28,6 +29,8 @@ type Executor struct {
 	// drivers has one of each kind, so that any leftover can be destroyed. Offers has those that take runs.
 	drivers map[string]drivers.Driver
 	offers  *Offers
+	// dial is the egress proxy's way out, or nil for through a trusted node.
+	dial egress.Dial
 	// finishOffline takes the outcome of an offline run, in place of the leader.
 	finishOffline func(run string, out *policy.Outcome) error
 
@@ -46,8 +49,8 @@ type Executor struct {
 }
 
 // New adopts the attempts that an earlier daemon left in dir, and takes the leader's orders from then on.
-func New(m *mesh.Mesh, s *store.Store, dir string, offers *Offers, finishOffline func(string, *policy.Outcome) error) *Executor {
-	e := &Executor{mesh: m, store: s, dir: dir, offers: offers, finishOffline: finishOffline,
+func New(m *mesh.Mesh, s *store.Store, dir string, offers *Offers, dial egress.Dial, finishOffline func(string, *policy.Outcome) error) *Executor {
+	e := &Executor{mesh: m, store: s, dir: dir, offers: offers, dial: dial, finishOffline: finishOffline,
 		drivers: map[string]drivers.Driver{}, attempts: map[mesh.AttemptID]*attempt{}, began: make(chan struct{}), sessions: map[string]int{}}
 	e.ctx, e.detach = context.WithCancel(context.Background())
 	for _, name := range policy.Drivers() {
@@ -156,6 +159,7 @@ func (e *Executor) sweep() {
 		}
 	}
 	e.warn(err)
+	e.warn(drivers.SweepVaults(e.dir, func(dir string) bool { return live[keyOf(filepath.Base(dir))] }))
 	e.warn(e.store.Sources.Sweep(live))
 }
 

@@ -135,10 +135,7 @@ func (o *Offers) refresh(ctx context.Context, detected chan<- struct{}) {
 			}
 			was := offer.driver.Capabilities().Unenforced
 			if r.Refresh(); !maps.Equal(was, offer.driver.Capabilities().Unenforced) {
-				select {
-				case detected <- struct{}{}:
-				default:
-				}
+				wake(detected)
 			}
 		}
 	}
@@ -151,10 +148,7 @@ func (o *Offers) watch(ctx context.Context, offer *offer, d Detector, detected c
 		if was := offer.driver.Capabilities(); was.Unavailable != "" || was.Isolation.Verdict == policy.Unverified || time.Since(looked) > detectEvery {
 			d.Detect(ctx)
 			looked = time.Now()
-			select {
-			case detected <- struct{}{}:
-			default:
-			}
+			wake(detected)
 		}
 		if offer.driver.Capabilities().Unavailable != "" {
 			continue

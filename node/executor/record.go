@@ -22,6 +22,8 @@ type record struct {
 	Run *policy.Run `json:"run"`
 	// Boot is the machine's when the record was made.
 	Boot string `json:"boot"`
+	// Direct names the egress grant that the firewall enforces for the box, if any.
+	Direct string `json:"direct,omitempty"`
 	// Outcome is set once the attempt's files are on disk.
 	Outcome *policy.Outcome `json:"outcome,omitempty"`
 }

@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -15,6 +16,7 @@ import (
 	"github.com/cloopd/cloopd/node/store"
 	"github.com/cloopd/cloopd/node/workspace"
 	"github.com/cloopd/cloopd/policy"
+	"github.com/cloopd/cloopd/policy/leak"
 )
 
 // conclude adds the attempt's changes, outputs and log to its outcome, puts them on disk, and records it.
@@ -27,18 +29,15 @@ func (a *attempt) conclude(out *policy.Outcome) {
 	if out.State == policy.Lost && a.driver != nil {
 		// Nothing of it may go on writing while its files are read. The box's folder was what said that it had started.
 		if _, err := os.Stat(a.boxDir(a.key)); err == nil {
-			a.warn(a.save(&record{a.record.Run, a.record.Boot, out}, false))
+			a.warn(a.save(&record{Run: a.record.Run, Boot: a.record.Boot, Outcome: out}, false))
 			a.warn(shim.Destroy(a.driver, a.boxDir(a.key)))
 		}
 	}
 	if a.tree != nil && (a.box != nil || out.State == policy.Lost) {
-		var refusals []string
-		for _, collect := range []func(*policy.Outcome) error{a.collectChanges, a.collectOutputs} {
-			if err := collect(out); err != nil {
-				refusals = append(refusals, err.Error())
-			}
-		}
-		out.Refused = strings.Join(refusals, "; ")
+		out.Refused = a.collect(out)
+	}
+	if a.door != nil {
+		out.Blocked = a.blocked()
 	}
 	if a.ctx.Err() != nil {
 		return // the next daemon collects again
@@ -53,8 +52,37 @@ func (a *attempt) conclude(out *policy.Outcome) {
 	}
 }
 
+// collect adds the attempt's changes and outputs to its outcome, and says why any did not come back.
+func (a *attempt) collect(out *policy.Outcome) string {
+	if err := a.guardTree(); err != nil {
+		return err.Error()
+	}
+	var refusals []string
+	for _, step := range []func(*policy.Outcome) error{a.collectChanges, a.collectOutputs, a.pushChanges} {
+		if err := step(out); err != nil {
+			refusals = append(refusals, err.Error())
+		}
+	}
+	return strings.Join(refusals, "; ")
+}
+
+// blocked lists the hosts that the door denied, which the workload chose and so may spell a secret.
+func (a *attempt) blocked() []policy.Blocked {
+	a.lease.mu.Lock()
+	defer a.lease.mu.Unlock()
+	var values []leak.Value
+	for _, v := range a.lease.values.Ever { // a host's name is in lower case
+		values = append(values, v, leak.Value{Name: v.Name, Bytes: bytes.ToLower(v.Bytes)})
+	}
+	blocked, secrets := a.door.Blocked(), leak.Compile(values, false)
+	for i, b := range blocked {
+		blocked[i].Host, blocked[i].Fix = secrets.Redact(b.Host), secrets.Redact(b.Fix)
+	}
+	return blocked
+}
+
 func (a *attempt) collectChanges(out *policy.Outcome) (err error) {
-	if a.spec.WriteBack != policy.WriteBackBundle {
+	if a.spec.WriteBack == policy.WriteBackNone {
 		return nil
 	}
 	const longest = 200
@@ -142,8 +170,8 @@ func (a *attempt) checkpoint(ctx context.Context) {
 	}
 	for waiting := false; mesh.Sleep(ctx, a.mesh.Roster().Settings.CheckpointEvery.Std()); {
 		name := store.CheckpointName(n)
-		var err error
-		if !waiting {
+		err := a.guardTree()
+		if !waiting && err == nil {
 			waiting, err = a.tree.Checkpoint(ctx, a.store.Path(a.id, name), int64(a.mesh.Roster().Settings.OutputCap))
 		}
 		if waiting && err == nil {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/drivers/shim"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/node/workspace"
@@ -32,8 +33,14 @@ func (a *attempt) start(assignment *mesh.Assignment) *policy.Outcome {
 	job := a.job(assignment.Env)
 	job.Proceed = func() error { return a.confirm(ctx, &assignment.Valid) }
 	driver, err := a.equip(ctx, &job)
-	if err == nil {
+	if err == nil && r.Latest().Lease != nil {
+		err = a.borrow(ctx)
+	}
+	if a.openDoor(); err == nil {
 		err = a.prepare(ctx, &job)
+	}
+	if err == nil && r.Latest().Lease != nil && host.Uptime() >= a.lease.times.Renew {
+		err = a.borrow(ctx) // the workspace took long
 	}
 	if err == nil && a.spec.OnLost == policy.OnLostFence {
 		if job.Fence, err = a.renew(ctx); err != nil && ctx.Err() == nil {
@@ -51,6 +58,9 @@ func (a *attempt) start(assignment *mesh.Assignment) *policy.Outcome {
 		err = os.Mkdir(job.Dir, 0o700)
 	}
 	if err == nil {
+		err = a.provide(&job)
+	}
+	if a.allow(); err == nil {
 		a.box, err = shim.Start(context.WithoutCancel(ctx), driver, job)
 	}
 	switch stop := a.current().Stop; {
@@ -115,6 +125,11 @@ func (a *attempt) prepare(ctx context.Context, job *drivers.Job) (err error) {
 		}
 		req.Checkpoint = a.store.Path(from, cp.File.Name)
 	}
+	done, err := a.routeFetch(ctx, &req)
+	if err != nil {
+		return err
+	}
+	defer done()
 	if a.tree, err = a.store.Sources.Prepare(ctx, req); err != nil {
 		return fmt.Errorf("prepare the workspace: %w", err)
 	}

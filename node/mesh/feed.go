@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node/datadir"
 	"github.com/cloopd/cloopd/policy"
 	"github.com/cloopd/cloopd/transport"
@@ -156,7 +157,7 @@ func (m *Mesh) unlink(l *link) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.leader == l {
-		m.leader, m.leaderless = nil, time.Now()
+		m.leader, m.leaderless, m.lostLeader = nil, time.Now(), host.Uptime()
 		m.announce()
 	}
 }
@@ -171,7 +172,7 @@ func (m *Mesh) obey(l *link, u *Update) error {
 	if u.Roster != nil {
 		_, err = m.Adopt(u.Roster)
 		if m.Roster().Trusts(m.Self) {
-			err = errors.Join(err, m.takeKeys(u.Keys))
+			err = errors.Join(err, m.TakeKeys(u.Keys))
 		} else {
 			err = errors.Join(err, m.forgetKeys())
 		}

@@ -6,14 +6,13 @@ import (
 	"context"
 	"crypto/ed25519"
 	"errors"
-	"io/fs"
 	"log/slog"
-	"os"
 	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
 
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node/datadir"
 	"github.com/cloopd/cloopd/policy"
 	"github.com/cloopd/cloopd/transport"
@@ -37,6 +36,8 @@ type Mesh struct {
 	following sync.Mutex
 	// saving is held while the roster is written, so that an older one never lands last.
 	saving sync.Mutex
+	// keying is held while the keys are changed.
+	keying sync.Mutex
 
 	mu     sync.Mutex
 	roster *policy.Roster
@@ -48,6 +49,8 @@ type Mesh struct {
 	term policy.Claim
 	// leaderless is since when leader has been nil.
 	leaderless time.Time
+	// lostLeader is the same as an uptime, which counts sleep.
+	lostLeader time.Duration
 	// changed is closed and replaced when any of the above changes.
 	changed chan struct{}
 }
@@ -57,7 +60,7 @@ func New(dir *datadir.Dir, id *datadir.Identity, net *transport.Endpoint, log *s
 	m := &Mesh{
 		Self: policy.NodeID(net.ID()), Name: id.Name, Key: id.Mesh, Net: net, Log: log, dir: dir,
 		refusals: rate.NewLimiter(1, 20), roster: &policy.Roster{Settings: policy.DefaultSettings()},
-		leaderless: time.Now(), changed: make(chan struct{}),
+		leaderless: time.Now(), lostLeader: host.Uptime(), changed: make(chan struct{}),
 	}
 	// The leader sends both of these again, so a damaged file need not keep the node down.
 	if keys, err := datadir.Load[datadir.Keys](dir, datadir.KeysFile); keys.Of(m.Key) {
@@ -74,6 +77,7 @@ func New(dir *datadir.Dir, id *datadir.Identity, net *transport.Endpoint, log *s
 	}
 	net.Handle(feedService, m.follow)
 	transport.Serve(net, string(Ping), func(context.Context, transport.ID, struct{}) (Pong, error) { return pong(), nil })
+	m.serveKeys()
 	return m
 }
 
@@ -143,8 +147,11 @@ func (m *Mesh) take(signed *policy.Signed) (*policy.Roster, error) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if !m.roster.Version.Before(roster.Version) {
+	if roster.Keys = signed.Succession; !m.roster.Version.Before(roster.Version) {
 		return roster, nil
+	}
+	if !roster.Keys.Extends(m.roster.Keys) {
+		return nil, errors.New("the roster is signed with a key that the mesh has retired")
 	}
 	m.roster, m.signed = roster, signed
 	members := make([]transport.Member, len(roster.Nodes))
@@ -160,41 +167,19 @@ func (m *Mesh) take(signed *policy.Signed) (*policy.Roster, error) {
 	return roster, nil
 }
 
-// Keys returns the mesh's keys, or nil on a node that does not hold them.
-func (m *Mesh) Keys() *datadir.Keys {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.keys
+// Vouch returns the caller as far as a member can vouch for it.
+func (m *Mesh) Vouch(c policy.Caller, from *policy.Node) policy.Caller {
+	return m.Roster().Vouch(c, from)
 }
 
-// takeKeys stores the keys before it uses them, so a node that can lead always has them.
-func (m *Mesh) takeKeys(keys *datadir.Keys) error {
-	if m.Keys() != nil || !keys.Of(m.Key) {
-		return nil
-	}
-	if err := m.dir.Save(datadir.KeysFile, keys); err != nil {
-		return err
-	}
+// Leaderless returns for how long this node has had no leader, or zero if it has one.
+func (m *Mesh) Leaderless() time.Duration {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.keys = keys
-	m.announce()
-	return nil
-}
-
-// forgetKeys deletes the keys of a node that is no longer trusted.
-func (m *Mesh) forgetKeys() error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.keys == nil {
-		return nil
+	if m.leader != nil {
+		return 0
 	}
-	m.keys = nil
-	m.announce()
-	if err := os.Remove(m.dir.Path(datadir.KeysFile)); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
+	return host.Uptime() - m.lostLeader
 }
 
 // Operator is this node's daemon as a caller.

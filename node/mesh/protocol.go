@@ -162,6 +162,7 @@ type EditProjectRequest struct {
 	// Revoke names a grant, and Node, if set, the one node to end it on.
 	Revoke string `json:"revoke,omitempty"`
 	Node   string `json:"node,omitempty"`
+	Kill   bool   `json:"kill,omitempty"`
 }
 
 // EditExecutorRequest is an admin's order for an executor.
@@ -216,7 +217,8 @@ func (m *Mesh) FindRun(ctx context.Context, id string) (*policy.Run, error) {
 // ProjectOf returns the project that a request means, if the caller may use it.
 func (m *Mesh) ProjectOf(ctx context.Context, caller policy.Caller, ref api.ProjectRef) (policy.Project, error) {
 	if ref.Project == "" {
-		return policy.PrivateProject(caller, ref.Repository), nil
+		p := policy.PrivateProject(caller, ref.Repository)
+		return p, caller.MayUse(p)
 	}
 	return Ask(ctx, m, Project, ProjectRequest{caller, ref.Project})
 }

@@ -38,26 +38,36 @@ func Accept[Req any](m *Mesh, service Service[Req], open func(ctx context.Contex
 	})
 }
 
-// Use opens a stream to a node's service on the bulk lane and, once the request is accepted, gives
-// it to use. The end of ctx cuts the stream, and is then the error.
-func Use[Req any](ctx context.Context, m *Mesh, to policy.NodeID, service Service[Req], req Req, use func(*transport.Stream) error) (err error) {
-	defer func() {
-		if err != nil && ctx.Err() != nil {
-			err = context.Cause(ctx)
-		}
-	}()
+// Dial opens a stream to a node's service on the bulk lane, and returns it once the request is accepted. Ctx bounds only that.
+func Dial[Req any](ctx context.Context, m *Mesh, to policy.NodeID, service Service[Req], req Req) (*transport.Stream, error) {
 	s, err := m.Net.Open(ctx, transport.ID(to), string(service), transport.Bulk)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer s.Abort()
-	defer context.AfterFunc(ctx, s.Abort)()
 	var v verdict
-	if err := errors.Join(transport.WriteMessage(s, req), transport.ReadMessage(s, &v)); err != nil {
-		return err
+	stop := context.AfterFunc(ctx, s.Abort)
+	if err = errors.Join(transport.WriteMessage(s, req), transport.ReadMessage(s, &v)); !stop() {
+		err = context.Cause(ctx)
+	} else if err == nil && v.Error != nil {
+		err = FromWire(v.Error)
 	}
-	if v.Error != nil {
-		return FromWire(v.Error)
+	if err != nil {
+		s.Abort()
+		return nil, err
 	}
-	return use(s)
+	return s, nil
+}
+
+// Use gives the stream of a Dial to use. The end of ctx cuts it, and is then the error.
+func Use[Req any](ctx context.Context, m *Mesh, to policy.NodeID, service Service[Req], req Req, use func(*transport.Stream) error) error {
+	s, err := Dial(ctx, m, to, service, req)
+	if err == nil {
+		defer s.Abort()
+		defer context.AfterFunc(ctx, s.Abort)()
+		err = use(s)
+	}
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
 }

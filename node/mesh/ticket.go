@@ -46,7 +46,7 @@ func OpenTicket(signed *policy.Signed, roster *policy.Roster) (*policy.Run, erro
 	if origin == nil && !slices.Contains(roster.Removed, id) {
 		return nil, policy.Refuse(policy.Forbidden, "the offline run comes from no member of the mesh")
 	}
-	caller := t.Caller.Vouched(cmp.Or(origin, &policy.Node{ID: id, Name: roster.Name(id), Role: policy.Worker}))
+	caller := roster.Vouch(t.Caller, cmp.Or(origin, &policy.Node{ID: id, Name: roster.Name(id), Role: policy.Worker}))
 	spec, err := t.Spec.Complete()
 	if err := cmp.Or(err, policy.CheckEnvNames(t.EnvNames)); err != nil {
 		return nil, err

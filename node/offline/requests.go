@@ -169,7 +169,7 @@ func (l *Ledger) Stop(ctx context.Context, caller policy.Caller, r *policy.Run, 
 
 // List returns the runs that the caller may see and whose results the mesh lacks, the latest first.
 func (l *Ledger) List(caller policy.Caller) []*policy.Run {
-	runs := slices.DeleteFunc(l.unsettled(), func(r *policy.Run) bool { return !caller.MayRead(r) })
+	runs := slices.DeleteFunc(l.unsettled(), func(r *policy.Run) bool { return !caller.MayRead(r, nil) })
 	slices.SortFunc(runs, func(a, b *policy.Run) int { return b.Submitted.Compare(a.Submitted) })
 	return runs
 }

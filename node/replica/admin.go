@@ -11,23 +11,31 @@ import (
 	"github.com/cloopd/cloopd/policy"
 )
 
+// Local returns this node's copy of the state as it stands, or nil.
+func (k *Keeper) Local() *consensus.State {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.replica == nil {
+		return nil
+	}
+	return k.replica.State
+}
+
 // State returns this node's copy of the state, and the leader's position if the copy has reached it.
 // Without a quorum it returns the copy as it stands, with its own position.
 func (k *Keeper) State(ctx context.Context) (*consensus.State, consensus.Position, error) {
-	k.mu.Lock()
-	r := k.replica
-	k.mu.Unlock()
-	if r == nil || k.mesh.Keys() == nil {
+	state := k.Local()
+	if state == nil || k.mesh.Keys() == nil {
 		return nil, consensus.Position{}, policy.Refuse(policy.Unavailable, "%s has no copy of the mesh's state", k.mesh.Name).Hint("ask on a voter")
 	}
 	want, err := mesh.Ask(ctx, k.mesh, mesh.Sync, struct{}{})
 	for {
-		at, moved := r.State.Position()
+		at, moved := state.Position()
 		if err != nil {
-			return r.State, at, ctx.Err()
+			return state, at, ctx.Err()
 		}
 		if !at.Before(want.Claim) {
-			return r.State, want, nil
+			return state, want, nil
 		}
 		select {
 		case <-moved:

@@ -175,11 +175,11 @@ func (k *Keeper) serve(ctx context.Context) error {
 func (k *Keeper) check(state *consensus.State, s *streams) error {
 	own := state.Roster()
 	if keys := k.mesh.Keys(); keys != nil && k.mesh.Roster().Version.Before(own.Version) {
-		signed, err := policy.Sign(keys.Mesh, policy.KindRoster, own.Brief())
+		signed, err := keys.Sign(own.Keys, policy.KindRoster, own.Brief())
 		if err == nil {
 			_, err = k.mesh.Adopt(signed)
 		}
-		if err != nil {
+		if err != nil && !errors.Is(err, datadir.ErrKeyMissing) { // then a leader sends both
 			return err
 		}
 	}

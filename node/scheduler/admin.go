@@ -28,7 +28,7 @@ func (t *term) meshTime(ctx context.Context) (time.Time, error) {
 }
 
 func (t *term) invite(ctx context.Context, from *policy.Node, req mesh.InviteRequest) (time.Time, error) {
-	caller := req.Caller.Vouched(from)
+	caller := t.vouch(req.Caller, from)
 	ttl, uses := cmp.Or(req.TTL.Std(), api.DefaultInviteTTL), cmp.Or(req.Uses, 1)
 	if err := cmp.Or(caller.RequireAdmin("invite a node"), policy.CheckLabels(req.Labels)); err != nil {
 		return time.Time{}, err
@@ -71,7 +71,7 @@ func (t *term) redeem(ctx context.Context, _ *policy.Node, req mesh.RedeemReques
 }
 
 func (t *term) set(ctx context.Context, from *policy.Node, req mesh.SetRequest) (*policy.Signed, error) {
-	caller := req.Caller.Vouched(from)
+	caller := t.vouch(req.Caller, from)
 	_, err := t.state.Roster().Settings.With(req.Key, req.Value)
 	if err = cmp.Or(caller.RequireAdmin("change a setting"), err); err == nil {
 		err = t.propose(ctx, consensus.Command{Actor: caller.String(), Set: &req.Set})
@@ -96,7 +96,7 @@ func (t *term) sync(ctx context.Context, _ *policy.Node, _ struct{}) (consensus.
 }
 
 func (t *term) operate(ctx context.Context, from *policy.Node, req mesh.OperateRequest) (struct{}, error) {
-	caller := req.Caller.Vouched(from)
+	caller := t.vouch(req.Caller, from)
 	if err := caller.RequireAdmin(string(req.Op) + " a node"); err != nil {
 		return struct{}{}, err
 	}

@@ -23,5 +23,5 @@ func (t *term) attached(ctx context.Context, from *policy.Node, req mesh.Attache
 		return struct{}{}, err
 	}
 	cmd.Node, cmd.Key = from.ID, policy.Note(cmd.Key)
-	return struct{}{}, t.propose(ctx, consensus.Command{Actor: req.Caller.Vouched(asking).String(), Attach: &cmd})
+	return struct{}{}, t.propose(ctx, consensus.Command{Actor: t.vouch(req.Caller, asking).String(), Attach: &cmd})
 }

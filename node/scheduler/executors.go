@@ -22,7 +22,7 @@ func (t *term) executors(_ context.Context, _ *policy.Node, _ struct{}) (all []a
 }
 
 func (t *term) editExecutor(ctx context.Context, from *policy.Node, req mesh.EditExecutorRequest) (struct{}, error) {
-	caller := req.Caller.Vouched(from)
+	caller := t.vouch(req.Caller, from)
 	n, err := t.state.Roster().Named(req.Node)
 	if err := cmp.Or(caller.RequireAdmin("change an executor"), err); err != nil {
 		return struct{}{}, err
@@ -41,7 +41,8 @@ func (t *term) editExecutor(ctx context.Context, from *policy.Node, req mesh.Edi
 	}
 	switch req.Op {
 	case api.ExecutorAdd, api.ExecutorSet:
-		edit.Define, err = def, cmp.Or(req.Apply(&def.ExecutorOptions), def.Check())
+		def.Allow, err = t.amend(def.Allow, req.Allow, req.Disallow, "on the access list of "+ref)
+		edit.Define, err = def, cmp.Or(err, req.Apply(&def.ExecutorOptions), def.Check())
 	case api.ExecutorProbe:
 		edit.Define = def
 		def.Probes++

@@ -76,7 +76,7 @@ func (t *term) sendUpdates(ctx context.Context, id policy.NodeID, p *peer, s *tr
 				p.wake.send()
 				continue
 			}
-			env, err := t.mesh.Keys().Unseal(r.SealedEnv, r.Caller.Key())
+			env, err := t.mesh.Keys().UnsealEnv(r.SealedEnv, r.Caller.Key())
 			if err != nil {
 				return err
 			}

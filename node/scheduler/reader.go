@@ -55,6 +55,10 @@ func (r reader) view(id string) (*api.Run, error) {
 	return r.describe(id, runs, size), nil
 }
 
+func (r reader) mayRead(caller policy.Caller, run *policy.Run) bool {
+	return caller.MayRead(run, r.state.Projects()[run.Project.Name])
+}
+
 // resolve returns the ID that ref stands for.
 func (r reader) resolve(caller policy.Caller, ref string) (string, error) {
 	if ref == "last" {
@@ -86,7 +90,7 @@ func (r reader) resolve(caller policy.Caller, ref string) (string, error) {
 }
 
 func (r reader) find(ctx context.Context, from *policy.Node, req mesh.FindRequest) (mesh.Found, error) {
-	caller := req.Caller.Vouched(from)
+	caller := r.state.Roster().Vouch(req.Caller, from)
 	found, err := r.lookUp(caller, req.Ref)
 	// A final run cannot change. Anything else may have, under a later leader.
 	settled := err == nil && (!req.Report || found.View.State.Final() && found.View.ID == req.Ref)
@@ -125,7 +129,7 @@ func (t *term) receipt(ctx context.Context, from *policy.Node, req mesh.FindRequ
 	if source := r.Spec.Workspace.Source; source != nil {
 		receipt.InputCommit = source.Commit
 	}
-	return policy.Sign(t.mesh.Keys().Mesh, policy.KindReceipt, receipt)
+	return t.mesh.Keys().Sign(t.state.Roster().Keys, policy.KindReceipt, receipt)
 }
 
 func (t *term) waiting(r *policy.Run) bool {
@@ -143,8 +147,8 @@ func (r reader) lookUp(caller policy.Caller, ref string) (found mesh.Found, err 
 	if err != nil {
 		return found, err
 	}
-	if !caller.MayRead(runs[0]) {
-		return found, policy.Refuse(policy.Forbidden, "run %s is another caller's, and %s is not an admin", id, caller).
+	if !r.mayRead(caller, runs[0]) {
+		return found, policy.Refuse(policy.Forbidden, "run %s is another caller's, and %s is neither an admin nor in its project", id, caller).
 			Hint("ask on the node that it was submitted on, or on a voter")
 	}
 	if found.View = r.describe(id, runs, size); size == 0 {
@@ -154,7 +158,7 @@ func (r reader) lookUp(caller policy.Caller, ref string) (found mesh.Found, err 
 }
 
 func (r reader) list(_ context.Context, from *policy.Node, req mesh.ListRequest) ([]*api.Run, error) {
-	caller, f := req.Caller.Vouched(from), req.Filter
+	caller, f := r.state.Roster().Vouch(req.Caller, from), req.Filter
 	limit := min(cmp.Or(max(f.Limit, 0), api.DefaultListLimit), api.MaxListLimit)
 	var runs []*policy.Run
 	var err error
@@ -167,16 +171,12 @@ func (r reader) list(_ context.Context, from *policy.Node, req mesh.ListRequest)
 		// What is running matters most, and must not be crowded out by a long queue.
 		slices.SortStableFunc(runs, func(a, b *policy.Run) int { return cmp.Compare(rank(a), rank(b)) })
 	}
-	matches := func(run *policy.Run) bool { return caller.MayRead(run) && (f.State == "" || run.State == f.State) }
+	matches := func(run *policy.Run) bool { return r.mayRead(caller, run) && (f.State == "" || run.State == f.State) }
 	runs = slices.DeleteFunc(runs, func(run *policy.Run) bool { return !matches(run) })
 	runs = runs[:min(len(runs), limit)]
 	if err == nil && f.Group == "" && len(runs) < limit && (f.All && f.State == "" || f.State != "" && f.State.Final()) {
-		own := caller.Key()
-		if caller.Admin {
-			own = ""
-		}
 		var finished []*policy.Run
-		finished, err = r.state.Finished(own, f.State, limit-len(runs))
+		finished, err = r.state.Finished(&caller, f.State, limit-len(runs))
 		runs = append(runs, finished...)
 	}
 	views := make([]*api.Run, len(runs))

@@ -170,5 +170,5 @@ func (t *term) expire(ctx context.Context, actor string) (runs int, err error) {
 }
 
 func (t *term) expireNow(ctx context.Context, from *policy.Node, caller policy.Caller) (int, error) {
-	return t.expire(ctx, caller.Vouched(from).String())
+	return t.expire(ctx, t.vouch(caller, from).String())
 }

@@ -104,7 +104,7 @@ func (t *term) awaitChange(ctx context.Context, from *policy.Node, req mesh.Watc
 				return nil, err
 			}
 		}
-		if r == nil || !req.Caller.Vouched(from).MayRead(r) {
+		if r == nil || !(reader{state: t.state}).mayRead(t.vouch(req.Caller, from), r) {
 			return nil, noSuchRun(req.ID)
 		}
 		if !r.State.Active() || req.After > 0 && r.AuditSeq > req.After {

@@ -33,6 +33,7 @@ func (t *term) followRoster() error {
 	}
 	t.reseat.send()
 	t.repair.send()
+	t.rekey.send()
 	return t.publish(roster.Brief())
 }
 
@@ -40,7 +41,7 @@ func (t *term) followRoster() error {
 func (t *term) publish(brief *policy.Roster) error {
 	// What a worker must hear at once is its own entry, and all that says whom to trust.
 	trusted := slices.DeleteFunc(slices.Clone(brief.Nodes), func(n *policy.Node) bool { return !n.Trusted() })
-	core := policy.Digest([]any{trusted, brief.Removed, brief.Settings})
+	core := policy.Digest([]any{trusted, brief.Removed, brief.Settings, brief.Links, brief.Keys})
 	changed := false
 	for _, n := range brief.Nodes {
 		if p, vital := t.peers[n.ID], core+policy.Digest(n); p.vital != vital {
@@ -50,7 +51,7 @@ func (t *term) publish(brief *policy.Roster) error {
 	if !changed {
 		return nil
 	}
-	signed, err := policy.Sign(t.mesh.Keys().Mesh, policy.KindRoster, brief)
+	signed, err := t.mesh.Keys().Sign(brief.Keys, policy.KindRoster, brief)
 	if err != nil {
 		return err
 	}

@@ -57,8 +57,22 @@ func New(m *mesh.Mesh) *Scheduler {
 	lead(s, mesh.Expire, mesh.TrustedOnly, (*term).expireNow)
 	leadUnconfirmed(s, mesh.Sync, mesh.TrustedOnly, (*term).sync)
 	lead(s, mesh.Enlist, mesh.TrustedOnly, (*term).enlist)
-	read(s, mesh.Find, reader.find)
-	read(s, mesh.List, reader.list)
+	lead(s, mesh.ManageProject, mesh.AnyMember, (*term).manageProject)
+	lead(s, mesh.Entitled, mesh.AnyMember, (*term).entitled)
+	lead(s, mesh.Tokens, mesh.TrustedOnly, (*term).tokens)
+	lead(s, mesh.EditToken, mesh.TrustedOnly, (*term).editToken)
+	lead(s, mesh.Link, mesh.TrustedOnly, (*term).link)
+	lead(s, mesh.Secrets, mesh.TrustedOnly, (*term).secrets)
+	lead(s, mesh.EditSecret, mesh.TrustedOnly, (*term).editSecret)
+	lead(s, mesh.RotateKeys, mesh.TrustedOnly, (*term).rotateKeys)
+	lead(s, mesh.Borrow, mesh.AnyMember, (*term).borrow)
+	lead(s, mesh.Return, mesh.AnyMember, (*term).returned)
+	lead(s, mesh.Leases, mesh.AnyMember, (*term).leases)
+	lead(s, mesh.RevokeLease, mesh.AnyMember, (*term).revokeLease)
+	lead(s, mesh.Record, mesh.TrustedOnly, (*term).record)
+	read(s, mesh.Authenticate, mesh.TrustedOnly, reader.authenticate)
+	read(s, mesh.Find, mesh.AnyMember, reader.find)
+	read(s, mesh.List, mesh.AnyMember, reader.list)
 	return s
 }
 
@@ -109,8 +123,8 @@ func leadUnconfirmed[Req, Resp any](s *Scheduler, method mesh.Method[Req, Resp],
 }
 
 // read serves a method while this node leads or, to a caller who accepts that, from its own copy.
-func read[Req, Resp any](s *Scheduler, method mesh.Method[mesh.Query[Req], Resp], h func(reader, context.Context, *policy.Node, Req) (Resp, error)) {
-	mesh.Serve(s.mesh, method, mesh.AnyMember, func(ctx context.Context, from *policy.Node, q mesh.Query[Req]) (resp Resp, err error) {
+func read[Req, Resp any](s *Scheduler, method mesh.Method[mesh.Query[Req], Resp], rule mesh.Rule, h func(reader, context.Context, *policy.Node, Req) (Resp, error)) {
+	mesh.Serve(s.mesh, method, rule, func(ctx context.Context, from *policy.Node, q mesh.Query[Req]) (resp Resp, err error) {
 		replica, t := s.current()
 		if t == nil && (replica == nil || !q.Stale) {
 			return resp, consensus.ErrNotLeader

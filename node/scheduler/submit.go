@@ -17,9 +17,9 @@ const runIDLen = 6
 
 // order vets a request and returns it as the state will keep it.
 func (t *term) order(from *policy.Node, req *mesh.SubmitRequest) (order policy.Order, err error) {
-	caller := req.Caller.Vouched(from)
+	caller := t.vouch(req.Caller, from)
 	project := policy.PrivateProject(caller, req.Repository)
-	if req.Project != "" {
+	if err = caller.MayUse(project); req.Project != "" {
 		project, err = t.namedProject(caller, req.Project)
 	}
 	if err = cmp.Or(err, policy.CheckEnv(req.Env), policy.CheckItems(req.Each)); err == nil {
@@ -30,7 +30,7 @@ func (t *term) order(from *policy.Node, req *mesh.SubmitRequest) (order policy.O
 	}
 	order.Platform = from.Facts.Platform
 	order.EnvNames = slices.Sorted(maps.Keys(req.Env))
-	order.SealedEnv, err = t.mesh.Keys().Seal(req.Env, caller.Key())
+	order.SealedEnv, err = t.mesh.Keys().SealEnv(t.state.Roster().Keys, req.Env, caller.Key())
 	return order, err
 }
 
@@ -113,14 +113,13 @@ func (t *term) controlled(caller policy.Caller, id string) ([]*policy.Run, error
 }
 
 func (t *term) retry(ctx context.Context, from *policy.Node, req mesh.RetryRequest) (*api.Run, error) {
-	runs, err := t.controlled(req.Caller.Vouched(from), req.ID)
+	runs, err := t.controlled(t.vouch(req.Caller, from), req.ID)
 	if err != nil {
 		return nil, err
 	}
 	// The new run is the first caller's: its variables, project and workspace are theirs.
 	cmd := &consensus.Submit{Order: *runs[0].Order, InputHolders: runs[0].InputHolders}
-	owner := t.state.Roster().Node(cmd.Order.Caller.Node)
-	cmd.Order.Caller.Admin = owner != nil && cmd.Order.Caller.Vouched(owner).Admin
+	cmd.Order.Caller = t.state.Roster().Revouch(cmd.Order.Caller)
 	if err := t.renewOrder(&cmd.Order); err != nil {
 		return nil, err
 	}
@@ -144,17 +143,22 @@ func (t *term) retry(ctx context.Context, from *policy.Node, req mesh.RetryReque
 
 // renewOrder puts an earlier run's order under today's ceilings, rules and grants.
 func (t *term) renewOrder(o *policy.Order) error {
-	project, err := t.state.Project(o.Project.Name)
-	if err != nil {
+	project := t.state.Projects()[o.Project.Name]
+	if o.Project.Name == "" {
+		project = &o.Project
+	} else if project == nil || project.ID != o.Project.ID {
+		return policy.Refuse(policy.Conflict, "the run's project, %s, has been removed", o.Project.Name).Hint("submit it afresh")
+	}
+	if err := o.Caller.MayUse(*project); err != nil {
 		return err
 	}
-	fresh, err := policy.NewOrder(o.Caller, *cmp.Or(project, &o.Project), o.Spec, t.state.Roster())
+	fresh, err := policy.NewOrder(o.Caller, *project, o.Spec, t.state.Roster())
 	o.Project, o.Spec, o.Ceiling = fresh.Project, fresh.Spec, fresh.Ceiling
 	return err
 }
 
 func (t *term) stop(ctx context.Context, from *policy.Node, req mesh.StopRequest) (struct{}, error) {
-	caller := req.Caller.Vouched(from)
+	caller := t.vouch(req.Caller, from)
 	runs, err := t.controlled(caller, req.ID)
 	if err != nil {
 		return struct{}{}, err
@@ -175,7 +179,7 @@ func (t *term) stop(ctx context.Context, from *policy.Node, req mesh.StopRequest
 }
 
 func (t *term) release(ctx context.Context, from *policy.Node, req mesh.ReleaseRequest) (struct{}, error) {
-	caller := req.Caller.Vouched(from)
+	caller := t.vouch(req.Caller, from)
 	if err := caller.RequireAdmin("release a run from quarantine"); err != nil {
 		return struct{}{}, err
 	}

@@ -2,7 +2,6 @@ package scheduler
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -30,8 +29,13 @@ type term struct {
 	endInvites func() error
 
 	proposals chan proposal
-	// replan, reseat and repair each wake one goroutine.
-	replan, reseat, repair signal
+	// replan, reseat, repair and rekey each wake one goroutine.
+	replan, reseat, repair, rekey signal
+	// sealing is held from the choice of a key until what was done with it is committed.
+	sealing sync.Mutex
+	// resealed is the generation that every secret is known to be sealed under. Sealing guards it.
+	resealed int
+	lent     lendings
 	// reconfiguring is held across a look at the voters and the change that it leads to.
 	reconfiguring sync.Mutex
 
@@ -97,22 +101,23 @@ func (s signal) wait(ctx context.Context, d time.Duration) bool {
 }
 
 func newTerm(ctx context.Context, m *mesh.Mesh, r *consensus.Replica) (*term, error) {
-	if m.Keys() == nil {
-		return nil, errors.New("this node has lost the mesh's keys; stop it, so that another voter leads and sends them again")
-	}
 	if err := r.Barrier(ctx); err != nil {
+		return nil, err
+	}
+	if err := m.FetchKeys(ctx, r.State.Roster()); err != nil {
 		return nil, err
 	}
 	t := &term{
 		mesh: m, replica: r, state: r.State, number: r.Term(), began: time.Now(), clock: newClock(r.State),
-		proposals: make(chan proposal), replan: newSignal(), reseat: newSignal(), repair: newSignal(),
+		proposals: make(chan proposal), replan: newSignal(), reseat: newSignal(), repair: newSignal(), rekey: newSignal(),
 		peers: map[policy.NodeID]*peer{}, moving: map[string]string{}, renewed: map[string]time.Time{},
 		watchers: map[string]chan struct{}{}, warm: map[string][]policy.NodeID{}, scarce: map[string]bool{},
 	}
+	t.lent.began, t.lent.until = t.clock.now(), map[string]time.Time{}
 	t.ctx, t.end = context.WithCancel(ctx)
 	t.endInvites = sync.OnceValue(func() error { return t.propose(t.ctx, consensus.Command{Actor: consensus.MeshActor, EndInvites: true}) })
 	const remembered = 64
-	recent, err := t.state.Finished("", "", remembered)
+	recent, err := t.state.Finished(nil, "", remembered)
 	if err != nil {
 		t.mesh.Log.Warn("cannot read which caches are warm", "error", err)
 	}
@@ -134,7 +139,7 @@ func (t *term) run() error {
 	defer t.end()
 	t.mesh.Log.Info("leading the mesh", "term", t.number)
 	t.replan.send()
-	for _, job := range []func(){t.checkNodes, t.manageVoters, t.repairCopies, t.retain} {
+	for _, job := range []func(){t.checkNodes, t.manageVoters, t.repairCopies, t.retain, t.keepKeys, t.expireGrants} {
 		t.workers.Go(job)
 	}
 	return t.commitLoop()
@@ -202,7 +207,8 @@ func (t *term) assign(r *policy.Run) {
 // fleet returns the mesh as placement sees it, and each caller's running attempts, as if the
 // runs in ending had ended. The caller holds mu for as long as it uses the fleet.
 func (t *term) fleet(ending map[string]bool) (*policy.Fleet, map[string]int) {
-	f := &policy.Fleet{Hosts: make([]policy.Host, len(t.roster.Nodes)), Warm: t.warm, KeptOn: t.state.KeptOn()}
+	f := &policy.Fleet{Hosts: make([]policy.Host, len(t.roster.Nodes)), Warm: t.warm, KeptOn: t.state.KeptOn(),
+		Projects: t.state.Projects(), Links: t.roster.Links}
 	running := map[string]int{}
 	for i, n := range t.roster.Nodes {
 		p := t.peers[n.ID]

@@ -123,7 +123,10 @@ func (t *term) demote(ctx context.Context, caller policy.Caller, id policy.NodeI
 	if err := t.distrust(ctx, caller, id, also); err != nil {
 		return err
 	}
-	return t.settle(ctx, id, func(s policy.Seat) bool { return s.Promoted || s.Role == policy.Worker })
+	if err := t.settle(ctx, id, func(s policy.Seat) bool { return s.Promoted || s.Role == policy.Worker }); err != nil {
+		return err
+	}
+	return t.renewKeys(ctx, consensus.MeshActor, false)
 }
 
 func (t *term) distrust(ctx context.Context, caller policy.Caller, id policy.NodeID, also func(*policy.Node) error) error {

@@ -81,6 +81,10 @@ func (s *Server) set(c *call) error {
 }
 
 func (s *Server) backup(c *call) error {
+	var req api.BackupRequest
+	if err := c.decode(&req); err != nil {
+		return err
+	}
 	state, _, err := s.Replica.State(c.Context())
 	if err != nil {
 		return err
@@ -90,7 +94,7 @@ func (s *Server) backup(c *call) error {
 		return err
 	}
 	defer copied.Close()
-	return datadir.WriteBackup(c.stream("application/gzip"), s.Mesh.Keys(), copied)
+	return datadir.WriteBackup(c.stream("application/octet-stream"), req.Passphrase, s.Mesh.Keys(), copied)
 }
 
 func (s *Server) recover(c *call) error {
@@ -100,9 +104,6 @@ func (s *Server) recover(c *call) error {
 
 func (s *Server) gc(c *call) (err error) {
 	tight := c.flag("caches")
-	if !c.caller.Operator {
-		return policy.Refuse(policy.Forbidden, "%s may not collect garbage: that takes root or the daemon's user", c.caller)
-	}
 	var done api.Collected
 	if err = c.bad; err == nil && c.caller.Admin {
 		done.ExpiredRuns, err = mesh.Ask(c.Context(), s.Mesh, mesh.Expire, c.caller)

@@ -65,7 +65,7 @@ func writeLast(state *consensus.State, filter policy.AuditFilter, n int, out *js
 func (s *Server) writeSealed(state *consensus.State, head policy.AuditHead, out *json.Encoder) error {
 	own, _ := state.Position()
 	head.Trimmed = max(head.Trimmed, own.Audit.Trimmed)
-	seal, err := policy.Sign(s.Mesh.Keys().Mesh, policy.KindAuditHead, head)
+	seal, err := s.Mesh.Keys().Sign(state.Roster().Keys, policy.KindAuditHead, head)
 	if err != nil {
 		return err
 	}

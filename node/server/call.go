@@ -111,7 +111,7 @@ func (c *call) fail(err error) {
 	}
 	refusal := policy.AsRefusal(err)
 	c.send(cmp.Or(map[policy.Code]int{
-		policy.Invalid: http.StatusBadRequest, policy.Forbidden: http.StatusForbidden, policy.NotFound: http.StatusNotFound,
+		policy.Invalid: http.StatusBadRequest, policy.Unauthenticated: http.StatusUnauthorized, policy.Forbidden: http.StatusForbidden, policy.NotFound: http.StatusNotFound,
 		policy.Conflict: http.StatusConflict, policy.Occupied: http.StatusConflict, policy.TooLarge: http.StatusRequestEntityTooLarge,
 		policy.Unplaceable: http.StatusUnprocessableEntity, policy.Unavailable: http.StatusServiceUnavailable,
 	}[refusal.Code], http.StatusInternalServerError), api.Failure{Error: refusal})

@@ -33,7 +33,7 @@ var schemaValues = map[string]any{
 	"Ceiling": policy.Ceiling{}, "Terms": policy.Terms{}, "Reduction": policy.Reduction{}, "GPU": policy.GPU{}, "Lendable": policy.Lendable{},
 	"Project": policy.Project{}, "ProjectRequest": api.ProjectRequest{}, "Grant": policy.Grant{}, "Egress": policy.Egress{}, "PortRange": policy.PortRange{},
 	"WorkspaceMount": policy.WorkspaceMount{}, "HostDevice": policy.HostDevice{}, "HostFolder": policy.HostFolder{}, "HostInterface": policy.HostInterface{},
-	"AttachRequest": attach.Request{}, "Failure": api.Failure{}, "Refusal": policy.Refusal{},
+	"AttachRequest": attach.Request{}, "Failure": api.Failure{}, "Refusal": policy.Refusal{}, "StoredLease": policy.Lease{},
 }
 
 type docSchema struct {
@@ -59,9 +59,31 @@ type document struct {
 	}
 }
 
+func wholeDocument(t *testing.T) []byte {
+	t.Helper()
+	text, err := openAPI()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return text
+}
+
+// describe adds the schemas of one topic, each named as its type is.
+func describe(values ...any) bool {
+	for _, value := range values {
+		schemaValues[reflect.TypeOf(value).Name()] = value
+	}
+	return true
+}
+
+var _ = describe(api.Identity{}, api.MembersRequest{}, api.TokenRequest{}, api.NewToken{}, api.BackupRequest{}, policy.Token{}, policy.Link{}, policy.Principal{}, policy.Successor{})
+
+var _ = describe(api.SecretRequest{}, api.Secret{}, api.Rotated{}, api.Lease{}, api.RevokeRequest{}, policy.Revocation{}, policy.SealedValue{},
+	policy.SecretGrant{}, policy.ForgeScope{}, policy.ModelScope{}, policy.ClusterScope{}, policy.Decision{}, policy.Tokens{}, policy.Blocked{})
+
 func readDocument[T any](t *testing.T) (doc T) {
 	t.Helper()
-	if err := yaml.Unmarshal(openAPI, &doc); err != nil {
+	if err := yaml.Unmarshal(wholeDocument(t), &doc); err != nil {
 		t.Fatal(err)
 	}
 	return doc
@@ -72,7 +94,7 @@ func TestOpenAPIListsExactlyTheRoutes(t *testing.T) {
 	for route, methods := range doc.Paths {
 		for method, op := range methods {
 			pattern := strings.ToUpper(method) + " " + route
-			if routes[pattern] == nil {
+			if routes[pattern].serve == nil {
 				t.Errorf("%s is documented and not served", pattern)
 			}
 			delete(routes, pattern)
@@ -97,7 +119,7 @@ func TestOpenAPIListsExactlyTheRoutes(t *testing.T) {
 
 func TestOpenAPIReferencesResolve(t *testing.T) {
 	components := readDocument[struct{ Components map[string]map[string]any }](t).Components
-	for _, ref := range regexp.MustCompile(`#/components/(\w+)/(\w+)`).FindAllStringSubmatch(string(openAPI), -1) {
+	for _, ref := range regexp.MustCompile(`#/components/(\w+)/(\w+)`).FindAllStringSubmatch(string(wholeDocument(t)), -1) {
 		if components[ref[1]][ref[2]] == nil {
 			t.Errorf("%s is not defined", ref[0])
 		}

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -21,7 +22,7 @@ func (s *Server) projects(c *call) error {
 // editProject reads the body into a part of req, makes the change, and replies with the project.
 func (s *Server) editProject(c *call, req *mesh.EditProjectRequest, body any) error {
 	req.Caller, req.Name = c.caller, c.PathValue("name")
-	if err := c.decode(body); err != nil {
+	if err := cmp.Or(c.bad, c.decode(body)); err != nil {
 		return err
 	}
 	if _, err := mesh.Ask(c.Context(), s.Mesh, mesh.EditProject, *req); err != nil {
@@ -41,7 +42,7 @@ func (s *Server) grant(c *call) error {
 }
 
 func (s *Server) revoke(c *call) error {
-	return s.editProject(c, &mesh.EditProjectRequest{Revoke: c.PathValue("grant"), Node: c.text("node")}, &struct{}{})
+	return s.editProject(c, &mesh.EditProjectRequest{Revoke: c.PathValue("grant"), Node: c.text("node"), Kill: c.flag("kill")}, &struct{}{})
 }
 
 func (s *Server) executors(c *call) error {

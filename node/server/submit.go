@@ -27,7 +27,9 @@ func (s *Server) request(c *call) (req mesh.SubmitRequest, err error) {
 	if req.Each != nil && len(req.Each) == 0 {
 		return req, policy.Refuse(policy.Invalid, "the list of items is empty")
 	}
-	if w := &req.Workspace; w.Kind == policy.WorkspaceBind {
+	if w := &req.Workspace; w.Kind == policy.WorkspaceBind && c.caller.Login != nil || req.Offline && c.caller.Login != nil {
+		return req, policy.Refuse(policy.Forbidden, "a bind workspace and an offline run are for the machine's own users, and %s is none", c.caller)
+	} else if w.Kind == policy.WorkspaceBind {
 		if w.Path, err = s.Store.Sources.CheckBind(w.Path, workspace.Owner{UID: c.caller.UID, GID: c.caller.GID}); err != nil {
 			return req, policy.Refuse(policy.Forbidden, "%v", err)
 		}

@@ -87,7 +87,7 @@ func (s *Store) vetKeep(ctx context.Context, from *policy.Node, req *mesh.KeepRe
 	}
 	req.From = []policy.NodeID{from.ID}
 	if req.Source != nil {
-		project, err := s.mesh.ProjectOf(ctx, req.Caller.Vouched(from), req.Ref)
+		project, err := s.mesh.ProjectOf(ctx, s.mesh.Vouch(req.Caller, from), req.Ref)
 		if err == nil && project.ID != req.Project {
 			err = s.mesh.Refuse(ctx, from.ID, "add to a project that is not its own")
 		}

@@ -205,13 +205,17 @@ func (s *Store) once(ctx context.Context, key string, fetch func() error) error 
 	}
 }
 
-// mayRead lets in a trusted node, and a worker that the run came from or went to. For a worker it returns the run.
+// mayRead lets in a trusted node, and a worker that the run came from or went to, or that has a user who may read it.
+// For a worker it returns the run.
 func (s *Store) mayRead(ctx context.Context, from *policy.Node, run string) (*policy.Run, error) {
 	if from.Trusted() || from.ID == s.mesh.Self {
 		return nil, nil
 	}
 	r, err := s.mesh.FindRun(ctx, run)
-	if err == nil && !r.Involves(from.ID) || policy.Refused(err, policy.Forbidden) {
+	if err == nil && !r.Involves(from.ID) {
+		_, err = mesh.Ask(ctx, s.mesh, mesh.Entitled, mesh.EntitledRequest{Node: from.ID, Run: run})
+	}
+	if policy.Refused(err, policy.Forbidden) {
 		err = s.mesh.Refuse(ctx, from.ID, "touch the data of run "+run+", which is not its own")
 	}
 	return r, err

@@ -15,9 +15,6 @@ import (
 	"github.com/cloopd/cloopd/policy/leak"
 )
 
-// writeBackSecret is the reason to refuse changes that carry a leased value.
-const writeBackSecret policy.WriteBackReason = "secret"
-
 // LeakError refuses outputs or a checkpoint that would carry a leased value.
 type LeakError struct {
 	// Path is the file, with any value in its own name redacted. Secret is the secret's name.
@@ -119,7 +116,7 @@ func (c *collection) vetSecrets(ctx context.Context, own int) error {
 			if i < own {
 				detail = fmt.Sprintf("holds the value of the secret %s in the run's commit %.12s; have the run keep it out of every commit", leaked.Secret, commit.ID.String())
 			}
-			return &policy.WriteBackError{Reason: writeBackSecret, Path: leaked.Path, Detail: detail}
+			return &policy.WriteBackError{Reason: policy.WriteBackSecret, Path: leaked.Path, Detail: detail}
 		} else if err != nil {
 			return err
 		}
@@ -134,7 +131,7 @@ func (c *collection) vetSecrets(ctx context.Context, own int) error {
 	commits := c.Secrets.Scanner()
 	err := c.q.Git.Run(ctx, strings.NewReader(ids.String()), commits, "cat-file", "--batch=")
 	if secret, found := commits.Found(); found {
-		return &policy.WriteBackError{Reason: writeBackSecret, Detail: "the message or author of one of the run's commits holds the value of the secret " + secret}
+		return &policy.WriteBackError{Reason: policy.WriteBackSecret, Detail: "the message or author of one of the run's commits holds the value of the secret " + secret}
 	}
 	return err
 }

@@ -58,7 +58,7 @@ func layerOf(pkg string) int {
 func allowed(pkg, imported string, inTest bool) bool {
 	from, to := folderOf(pkg), folderOf(imported)
 	switch {
-	case pkg == imported, inTest && (imported == "test/netlab" || imported == "test/need"):
+	case pkg == imported, inTest && slices.Contains([]string{"test/netlab", "test/need", "test/lender"}, imported):
 		return true
 	case pkg == "node/api":
 		return imported == "policy"

@@ -21,7 +21,7 @@ fi
 exec 3>&1 >>"$dir/log" 2>&1
 trap '' PIPE
 ip link set lo up
-for private in /run /var/lib /dev/shm; do mount -t tmpfs none $private; done
+for private in /run /var/lib; do mount -t tmpfs none $private; done # not /dev/shm, where a node keeps secrets
 export DOCKER_HOST=unix://$dir/docker.sock DOCKER_CONFIG=$dir
 group=cloopd-test-$$
 
@@ -38,6 +38,7 @@ default_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]
 [engine]
 cgroup_manager = "cgroupfs"
 events_logger = "none"
+lock_type = "file"
 runtime = "runc"
 [network]
 network_config_dir = "$dir/podman/net"

@@ -4,7 +4,7 @@ info:
   version: "1"
   description: |
     Every node serves the whole API on the socket cloopd.sock in its data folder, and knows the caller
-    from the socket's peer credentials:
+    from the socket's peer credentials or, on a voter or standby, from the header Authorization: Bearer TOKEN:
 
         curl --unix-socket "$CLOOP_DIR/cloopd.sock" http://cloopd/v1/runs -d '{"argv": ["true"]}'
 
@@ -275,11 +275,12 @@ paths:
   /v1/projects/{name}/grants/{grant}:
     delete:
       operationId: revoke
-      summary: End a grant, and kill the runs that hold it. Admins only.
+      summary: End a grant, and take it back from the runs that hold it or kill them. Admins only.
       parameters:
         - {name: name, in: path, required: true, schema: {type: string}}
         - {name: grant, in: path, required: true, schema: {type: string}}
         - {name: node, in: query, schema: {type: string}, description: "Only on this node."}
+        - {name: kill, in: query, schema: {type: boolean}, description: "Kill every run that holds it."}
       responses:
         "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Project"}}}}
         default: {$ref: "#/components/responses/Failure"}
@@ -315,11 +316,12 @@ paths:
         "200": {description: OK, content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/AuditRecord"}}}}
         default: {$ref: "#/components/responses/Failure"}
   /v1/backup:
-    get:
+    post:
       operationId: backup
-      summary: Get the mesh's state with its secret keys. Admins only.
+      summary: Get the mesh's state with its secrets and keys, as an age file under the passphrase. Admins only.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/BackupRequest"}}}}
       responses:
-        "200": {description: OK, content: {application/gzip: {}}}
+        "200": {description: OK, content: {application/octet-stream: {}}}
         default: {$ref: "#/components/responses/Failure"}
   /v1/recover:
     post:
@@ -362,6 +364,7 @@ components:
   parameters:
     id: {name: id, in: path, required: true, schema: {type: string}, description: "The ID of a run or a group, a unique prefix of it, or last."}
     node: {name: name, in: path, required: true, schema: {type: string}, description: "The node's name."}
+    name: {name: name, in: path, required: true, schema: {type: string}}
     attempt: {name: attempt, in: query, schema: {type: integer}, description: "Counted from 1. The latest by default."}
     offset: {name: offset, in: query, schema: {type: integer}, description: "How many bytes to skip."}
     project: {name: project, in: query, schema: {type: string}, description: "As in RunRequest."}
@@ -375,7 +378,7 @@ components:
       content: {application/json: {schema: {$ref: "#/components/schemas/Run"}}}
     Failure:
       description: >-
-        The status follows the code: 400 invalid, 403 forbidden, 404 not_found, 409 conflict and occupied,
+        The status follows the code: 400 invalid, 401 unauthenticated, 403 forbidden, 404 not_found, 409 conflict and occupied,
         413 too_large, 422 unplaceable, 500 internal, 503 unavailable.
       content: {application/json: {schema: {$ref: "#/components/schemas/Failure"}}}
   schemas:
@@ -415,13 +418,17 @@ components:
         pids: {type: integer}
         timeout: {$ref: "#/components/schemas/Duration"}
         workspace: {$ref: "#/components/schemas/Workspace"}
-        write_back: {type: string, enum: [bundle, none], description: "bundle by default for a checkout or git workspace."}
+        write_back: {type: string, enum: [bundle, push, none], description: "bundle by default for a checkout or git workspace."}
         outputs: {type: array, items: {type: string}, description: "Globs of files to keep."}
         stdin: {type: boolean}
         terminal: {$ref: "#/components/schemas/Terminal"}
         on_lost: {type: string, enum: [retry, resume, fence, wait, fail], description: "By default wait if pinned, kept or bound, fail with stdin, and otherwise retry."}
         lost_after: {$ref: "#/components/schemas/Duration"}
         offline: {type: boolean, description: "Start on node without asking the leader. The mesh records the run once it has a quorum."}
+        allow_hosts: {type: array, items: {type: string}, description: "HOST or HOST:PORT, reached through the door."}
+        direct: {type: boolean, description: "Go only where packets get out too."}
+        pull_request: {type: boolean, description: "For write_back push."}
+        secrets: {type: array, items: {type: string}, description: "The only secrets of its project to take. Without the list it takes all."}
     AttachRequest:
       type: object
       required: [argv]
@@ -491,6 +498,7 @@ components:
         input_copies: {type: array, items: {type: string}, description: "The nodes that hold the snapshot."}
         version: {type: integer, description: "Grows when the run starts, moves or ends."}
         stale: {type: boolean, description: "Answered without a quorum."}
+        tokens: {$ref: "#/components/schemas/Tokens"}
     Stop:
       type: object
       properties: {signal: {$ref: "#/components/schemas/Signal"}, by: {type: string}}
@@ -508,6 +516,8 @@ components:
         outcome: {$ref: "#/components/schemas/Outcome"}
         copies: {type: array, items: {type: string}, description: "The nodes that hold its files."}
         checkpointed: {type: boolean}
+        refusals: {type: array, items: {$ref: "#/components/schemas/Decision"}}
+        revoked: {type: array, items: {$ref: "#/components/schemas/Revocation"}}
     Outcome:
       type: object
       properties:
@@ -520,6 +530,9 @@ components:
         output_files: {type: integer}
         image: {type: string, description: "The digest that ran."}
         refused: {type: string, description: "Why changes or outputs did not come back."}
+        blocked: {type: array, items: {$ref: "#/components/schemas/Blocked"}}
+        pull_request: {type: string, description: "For write_back push."}
+        pushed: {type: string}
     File:
       type: object
       properties: {name: {type: string}, size: {type: integer}, sha256: {type: string}}
@@ -624,6 +637,7 @@ components:
         unavailable: {type: string, description: "Why it can run nothing."}
         unenforced: {type: object, additionalProperties: {type: string}, description: "Limits and features that it lacks, and why."}
         isolation: {$ref: "#/components/schemas/Isolation"}
+        allow: {type: array, items: {$ref: "#/components/schemas/Principal"}, description: "The access list. An empty one allows everybody."}
     ExecutorStatus:
       type: object
       allOf: [{$ref: "#/components/schemas/Executor"}]
@@ -642,6 +656,8 @@ components:
         labels: {$ref: "#/components/schemas/Labels"}
         unlabel: {type: array, items: {type: string}}
         ceiling: {type: object, additionalProperties: {type: string}, description: "Keys and values as the max- settings have them."}
+        allow: {type: array, items: {type: string}, description: "The access list. An empty one allows everybody."}
+        disallow: {type: array, items: {type: string}}
     Isolation:
       type: object
       properties:
@@ -699,27 +715,39 @@ components:
         executor: {type: string}
         ceiling: {$ref: "#/components/schemas/Ceiling"}
         grants: {type: array, items: {$ref: "#/components/schemas/Grant"}}
+        members: {type: array, items: {$ref: "#/components/schemas/Principal"}}
+        node_labels: {type: object, additionalProperties: {type: string}, description: "Labels that an admin must have given the node."}
+        push_scan: {type: string}
     ProjectRequest:
       type: object
       properties:
         executor: {type: string, description: "NODE/NAME or NAME; empty lifts the binding."}
         ceiling: {type: object, additionalProperties: {type: string}, description: "Keys and values as the max- settings have them."}
+        node_labels: {type: object, additionalProperties: {type: string}, description: "Labels that an admin must have given the node."}
+        push_scan: {type: string}
+        unlabel: {type: array, items: {type: string}}
     Grant:
       type: object
       properties:
         name: {type: string}
-        node: {type: string, description: "For all but egress."}
+        node: {type: string, description: "For a device, an interface or a folder."}
         node_id: {type: string, description: "Set by the mesh."}
         egress: {$ref: "#/components/schemas/Egress"}
         device: {$ref: "#/components/schemas/HostDevice"}
         interface: {$ref: "#/components/schemas/HostInterface"}
         folder: {$ref: "#/components/schemas/HostFolder"}
+        expires: {type: string, format: date-time}
+        node_labels: {type: object, additionalProperties: {type: string}, description: "Labels that an admin must have given the node."}
+        secret: {$ref: "#/components/schemas/SecretGrant"}
+        ttl: {$ref: "#/components/schemas/Duration", description: "How long it lasts."}
     Egress:
       type: object
       properties:
         public: {type: boolean}
         ranges: {type: array, items: {type: string, examples: [10.1.0.0/16]}}
         ports: {type: array, items: {$ref: "#/components/schemas/PortRange"}}
+        hosts: {type: array, items: {type: string}}
+        quota: {$ref: "#/components/schemas/Size", description: "The most bytes of one attempt."}
     PortRange:
       type: object
       properties:
@@ -806,6 +834,7 @@ components:
         body: {type: object}
         key: {type: string, contentEncoding: base64}
         signature: {type: string, contentEncoding: base64, description: "Ed25519, over the kind, a line feed and the compact, HTML-escaped body."}
+        succession: {type: array, items: {$ref: "#/components/schemas/Successor"}, description: "The keys from key to the one that signed."}
     Receipt:
       type: object
       properties:
@@ -834,6 +863,9 @@ components:
         outcome: {$ref: "#/components/schemas/Outcome"}
         holders: {type: array, items: {type: string}}
         checkpoint: {$ref: "#/components/schemas/Checkpoint"}
+        lease: {$ref: "#/components/schemas/StoredLease"}
+        refusals: {type: array, items: {$ref: "#/components/schemas/Decision"}}
+        tokens: {$ref: "#/components/schemas/Tokens"}
     Claim:
       type: object
       properties: {epoch: {type: integer}, index: {type: integer}}
@@ -851,7 +883,7 @@ components:
       type: object
       required: [code, message]
       properties:
-        code: {type: string, enum: [invalid, forbidden, not_found, conflict, occupied, too_large, unplaceable, unavailable, internal]}
+        code: {type: string, enum: [invalid, unauthenticated, forbidden, not_found, conflict, occupied, too_large, unplaceable, unavailable, internal]}
         message: {type: string}
         try: {type: string, description: "The next step."}
         rejections: {type: array, items: {$ref: "#/components/schemas/Rejection"}}
