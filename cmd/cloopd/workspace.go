@@ -75,7 +75,7 @@ func (c *cli) locate(ctx context.Context, r *runFlags) (err error) {
 	}
 	switch w.Kind {
 	case policy.WorkspaceCheckout:
-		if w.Subdir = from.repo.Subdir(); r.req.PullRequest || r.req.WriteBack == policy.WriteBackPush {
+		if w.Subdir = from.repo.Subdir(); r.pushes() {
 			url, branch := from.repo.Upstream(ctx)
 			w.Repo, w.Ref = cmp.Or(w.Repo, policy.HTTPSRemote(url)), cmp.Or(w.Ref, branch)
 		}
@@ -98,6 +98,8 @@ func (c *cli) locate(ctx context.Context, r *runFlags) (err error) {
 	}
 	return r.readSandboxFile(w.Path)
 }
+
+func (r *runFlags) pushes() bool { return r.req.PullRequest || r.req.WriteBack == policy.WriteBackPush }
 
 // readSandboxFile reads the file that the flag names, or else that of the workspace at top, if there is either.
 func (r *runFlags) readSandboxFile(top string) error {
@@ -143,6 +145,14 @@ func (c *cli) send(ctx context.Context, repo *checkout.Repo, r *runFlags) (snaps
 			list += " and " + counted(len(names)-named, "other")
 		}
 		c.note("kept at home for looking like credentials: %s; --include sends a file anyway", list)
+	}
+	if r.pushes() {
+		if err := snapshot.CheckPush(); err != nil {
+			return snapshot, err
+		}
+		if snapshot.Source.Dirty {
+			c.note("the pushed branch will hold your uncommitted work too")
+		}
 	}
 	r.req.Workspace.Source = &snapshot.Source
 	if _, err = r.req.Complete(); err != nil || r.explain || slices.Contains(have, snapshot.Source.Commit) {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/cloopd/cloopd/policy"
 )
 
 const manifestSubject = "cloopd snapshot 1\n\n"
@@ -28,6 +30,15 @@ type Manifest struct {
 	Exclude string `json:"exclude,omitempty"`
 	// Origin is the URL that a git workspace was fetched from.
 	Origin string `json:"origin,omitempty"`
+}
+
+// CheckPush refuses a snapshot whose commits only the user's own checkout can turn into a branch.
+func (m Manifest) CheckPush() error {
+	if m.Start == m.Base {
+		return nil
+	}
+	return policy.Refuse(policy.Invalid, "a run cannot push from this checkout: with submodules, LFS, converted line endings or --include, its files are not what git stores").
+		Hint("--workspace git --repo URL, or push the run's branch yourself")
 }
 
 // WriteManifest stores m and returns it with its ID.

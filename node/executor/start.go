@@ -125,11 +125,9 @@ func (a *attempt) prepare(ctx context.Context, job *drivers.Job) (err error) {
 		}
 		req.Checkpoint = a.store.Path(from, cp.File.Name)
 	}
-	done, err := a.routeFetch(ctx, &req)
-	if err != nil {
+	if err := a.routeFetch(ctx, &req); err != nil {
 		return err
 	}
-	defer done()
 	if a.tree, err = a.store.Sources.Prepare(ctx, req); err != nil {
 		return fmt.Errorf("prepare the workspace: %w", err)
 	}

@@ -71,8 +71,8 @@ func (t *Tree) Push(ctx context.Context, bundle string, changes policy.Changes, 
 	if err != nil {
 		return err
 	}
-	if m.Start != m.Base {
-		return errors.New("the checkout's files are not what its commits store, because of submodules, LFS or a filter, so only that checkout can make the branch")
+	if err := m.CheckPush(); err != nil {
+		return err
 	}
 	if len(m.Shallow) > 0 {
 		if err := os.WriteFile(filepath.Join(dir, "shallow"), []byte(shallowFile(m)), 0o600); err != nil {
