@@ -94,12 +94,12 @@ func TestAHostInTheWayIsNamedUntilItIsFixed(t *testing.T) {
 	s.up().reaches(nil, []string{public4 + "/80"})
 	for _, fix := range []string{"sysctl -w net.ipv4.ip_forward=1", "iptables -I FORWARD -i cloop-+ -j ACCEPT && iptables -I FORWARD -o cloop-+ -j ACCEPT"} {
 		rig.Eventually(t, "a refusal with "+fix, func() bool {
-			run := s.run("true", "--network", "public")
+			run := s.run("true", "--network", "public", "--direct")
 			return run.Code() == 125 && strings.Contains(run.Err(), "run: "+fix)
 		})
 		s.host.Sh(fix)
 	}
-	rig.Eventually(t, "a run with a network", func() bool { return s.run("true", "--network", "public").Code() == 0 })
+	rig.Eventually(t, "a run with a network", func() bool { return s.run("true", "--network", "public", "--direct").Code() == 0 })
 	s.reaches([]string{public4 + "/80"}, []string{private4 + "/80"}, "--network", "public")
 }
 
@@ -111,7 +111,8 @@ func TestAnOrdinaryUsersNodeRefusesByName(t *testing.T) {
 	s.Env = []string{"HOME=" + s.Dir}
 	s.wrap("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
 	s.up("--allow-interface", "bench*").run("true").OK()
-	s.run("true", "--network", "public").Exits(125, "a/sandbox", "network", "CAP_NET_ADMIN", "as root")
+	s.reaches(nil, []string{public4 + "/80"}, "--network", "public") // it has only the door
+	s.run("true", "--network", "public", "--direct").Exits(125, "a/sandbox", "CAP_NET_ADMIN", "as root")
 	s.CLI("grant", "interface", "bench", "--project", "p", "--node", "a", "--source", "bench0").OK()
 	s.run("true", "--project", "p").Exits(125, "a/sandbox", "interfaces", "CAP_NET_ADMIN")
 }
