@@ -86,7 +86,7 @@ func forward(ctx context.Context, upstream, target *url.URL) (net.Conn, error) {
 			_, _ = io.Copy(io.Discard, far)
 		}
 	}()
-	return near, nil
+	return &prefixed{Conn: near}, nil // for its CloseWrite
 }
 
 // prefixed is a connection of which some bytes have been read ahead.

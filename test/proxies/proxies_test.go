@@ -37,7 +37,7 @@ func (w *world) last(t *testing.T) api.Run {
 }
 
 func (w *world) registries(t *testing.T) {
-	const script = `set -e; cd /tmp; export GOPROXY=https://proxy.golang.org GOSUMDB=off GOTOOLCHAIN=local
+	const script = `set -e; cd $(mktemp -d); export GOPROXY=https://proxy.golang.org GOSUMDB=off GOTOOLCHAIN=local
 		printf 'module m\nrequire example.test/greet v1.0.0\n' >go.mod; go mod download; cat $GOMODCACHE/example.test/greet@v1.0.0/greet.go
 		echo {} >package.json; npm install --registry https://registry.npmjs.org --no-audit --no-update-notifier --loglevel error greet >&2; cat node_modules/greet/index.js`
 	for i, node := range []string{"a", "user"} {
@@ -115,7 +115,7 @@ func (w *world) cluster(t *testing.T) {
 		t.Errorf("got %s", out)
 	}
 	rig.Eventually(t, "the audit trail has the requests", func() bool {
-		trail := w.cli(t, "audit", "--json").OK()
+		trail := w.cli(t, "audit", "ls", "--json").OK()
 		return strings.Contains(trail, "create configmaps in default") && strings.Contains(trail, "list secrets in default")
 	})
 }

@@ -137,7 +137,9 @@ const moduleZip, packageTarball = "proxy.golang.org/example.test/greet/@v/v1.0.0
 func (w *world) site(t *testing.T) http.Handler {
 	var module, tarball bytes.Buffer
 	zipper, zipped := zip.NewWriter(&module), gzip.NewWriter(&tarball)
-	rig.Check(t, zipper.AddFS(fstest.MapFS{"example.test/greet@v1.0.0/greet.go": {Data: []byte("package greet\n")}}))
+	source, err := zipper.Create("example.test/greet@v1.0.0/greet.go")
+	rig.Check(t, err)
+	fmt.Fprintln(source, "package greet")
 	rig.Check(t, zipper.Close())
 	archive := tar.NewWriter(zipped)
 	rig.Check(t, archive.AddFS(fstest.MapFS{
