@@ -176,6 +176,7 @@ func (c *call) answer(w http.ResponseWriter, reply *http.Response) error {
 	// If the workload has gone, the request's context ends the copy.
 	redactor := c.key.Redactor(func(p []byte) { _, _ = w.Write(p); _ = conn.Flush() })
 	_, err := io.Copy(redactor, body)
+	err = cmp.Or(err, reply.Request.Context().Err()) // a server may answer the hang-up with a tidy end
 	c.Detail = fmt.Sprint("status ", reply.StatusCode)
 	if counts := reply.StatusCode/100 == 2 && !c.free; counts {
 		c.Tokens = m.usage.tokens()
