@@ -51,7 +51,7 @@ func (a *attempt) pushChanges(out *policy.Outcome) error {
 		return a.tree.Push(ctx, a.store.Path(a.id, policy.FileBundle), *out.Changes, repo.URL(), branch, workspace.Route{URL: relay.URL, Env: relay.Env})
 	})
 	if err != nil {
-		return fmt.Errorf("the changes were not pushed, and cloopd fetch %s still gets them: %w", a.id.Run, err)
+		return fmt.Errorf("the changes were not pushed: %w", err)
 	}
 	if out.Pushed = branch; !a.spec.PullRequest || out.State != policy.Exited || out.ExitCode != 0 {
 		return nil

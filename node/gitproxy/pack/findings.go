@@ -15,7 +15,7 @@ import (
 type locator struct {
 	*store
 	sought map[id]*Finding
-	// seen holds the trees that have been searched.
+	// seen holds the trees and commits that have been reached.
 	seen   map[int]bool
 	commit int
 }
@@ -34,21 +34,44 @@ func (s *store) findings() ([]Finding, error) {
 		findings[n] = Finding{Secret: h.secret, Kind: s.objects[h.object].kindName(), ID: s.hex(name)}
 		l.sought[name] = &findings[n]
 	}
-	// Git writes the newest commit first.
 	for i, o := range slices.Backward(s.objects) {
-		if o.kind != kindCommit {
-			continue
-		}
-		var tree id
-		line := make([]byte, len("tree ")+2*s.hasher.Size())
-		if _, err := io.ReadFull(s.open(i), line); err == nil {
-			if _, err := hex.Decode(tree[:], line[len("tree "):]); err == nil {
-				l.commit = i
-				l.visit(tree, ".")
-			}
+		if o.kind == kindCommit && !l.seen[i] {
+			l.history(i)
 		}
 	}
 	return findings, nil
+}
+
+// history searches a commit after its ancestors, so that an object is laid to the commit that brought it.
+func (l *locator) history(tip int) {
+	l.seen[tip] = true
+	for stack := []int{tip}; len(stack) > 0 && l.watch.check() == nil; {
+		l.commit = stack[len(stack)-1]
+		tree, parent := l.unseenParent(l.commit)
+		if parent >= 0 {
+			l.seen[parent], stack = true, append(stack, parent)
+			continue
+		}
+		stack = stack[:len(stack)-1]
+		l.visit(tree, ".")
+	}
+}
+
+// unseenParent returns a commit's tree, and a parent in the pack that has not been seen, or -1.
+func (l *locator) unseenParent(commit int) (tree id, parent int) {
+	for lines := bufio.NewScanner(l.open(commit)); lines.Scan(); {
+		var name id
+		field, digits, _ := bytes.Cut(lines.Bytes(), []byte(" "))
+		if _, err := hex.Decode(name[:], digits[:min(len(digits), 2*len(name))]); err != nil || string(field) != "tree" && string(field) != "parent" {
+			break
+		}
+		if i, ok := l.ids[name]; string(field) == "tree" {
+			tree = name
+		} else if ok && !l.seen[i] && l.objects[i].kind == kindCommit {
+			return tree, i
+		}
+	}
+	return tree, -1
 }
 
 func (l *locator) visit(name id, at string) {

@@ -248,6 +248,7 @@ func TestTheSpoolIsEncryptedAndHasNoName(t *testing.T) {
 	s, text := spool{dir: t.TempDir()}, bytes.Repeat([]byte(secret+"\n"), 3*tailSize/len(secret))
 	defer s.close()
 	check(t, s.append(text))
+	check(t, s.writing.Wait())
 	onDisk, err := io.ReadAll(io.NewSectionReader(s.file, 0, 1<<40))
 	check(t, err)
 	if left, _ := os.ReadDir(s.dir); len(left) > 0 || len(onDisk) != 3*tailSize || bytes.Contains(onDisk, []byte(secret)) {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/cloopd/cloopd/policy"
@@ -29,12 +30,15 @@ type spool struct {
 	// tail follows the flushed bytes that are in the file.
 	flushed int64
 	tail    []byte
+	// writing may still be putting the last tail, now spare, into the file.
+	writing errgroup.Group
+	spare   []byte
 }
 
 func (s *spool) size() int64 { return s.flushed + int64(len(s.tail)) }
 
 func (s *spool) close() {
-	if s.file != nil {
+	if _ = s.writing.Wait(); s.file != nil { // nothing will be read any more
 		s.file.Close()
 	}
 }
@@ -47,18 +51,25 @@ func (s *spool) append(data []byte) error {
 				return fmt.Errorf("make room for the push scan: %w", err)
 			}
 		}
-		var disk unix.Statfs_t
-		if unix.Fstatfs(int(s.file.Fd()), &disk) == nil && policy.Size(disk.Bavail)*policy.Size(disk.Bsize) < diskReserve {
-			return policy.Refuse(policy.Unavailable, "the node that scans this push has less than %s of disk free", diskReserve)
-		}
-		s.crypt(s.tail, s.flushed)
-		if _, err := s.file.Write(s.tail); err != nil {
+		if err := s.writing.Wait(); err != nil {
 			return err
 		}
-		s.flushed, s.tail = s.flushed+tailSize, s.tail[:0]
+		full, at := s.tail, s.flushed
+		s.flushed, s.tail, s.spare = at+tailSize, s.spare[:0], full
+		s.writing.Go(func() error { return s.write(full, at) })
 	}
 	s.tail = append(s.tail, data...)
 	return nil
+}
+
+func (s *spool) write(data []byte, offset int64) error {
+	var disk unix.Statfs_t
+	if unix.Fstatfs(int(s.file.Fd()), &disk) == nil && policy.Size(disk.Bavail)*policy.Size(disk.Bsize) < diskReserve {
+		return policy.Refuse(policy.Unavailable, "the node that scans this push has less than %s of disk free", diskReserve)
+	}
+	s.crypt(data, offset)
+	_, err := s.file.WriteAt(data, offset)
+	return err
 }
 
 func (s *spool) open() (err error) {
@@ -89,6 +100,9 @@ func (s *spool) crypt(data []byte, offset int64) {
 // ReadAt must be asked only for bytes that have been appended.
 func (s *spool) ReadAt(p []byte, offset int64) (n int, err error) {
 	if offset < s.flushed {
+		if err := s.writing.Wait(); err != nil {
+			return 0, err
+		}
 		if n, err = s.file.ReadAt(p[:min(int64(len(p)), s.flushed-offset)], offset); err != nil {
 			return 0, err
 		}
