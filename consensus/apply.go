@@ -112,6 +112,8 @@ func (c *change) apply(cmd *Command) error {
 		c.revoke(cmd.Revoke)
 	case cmd.Return != nil:
 		c.returned(cmd.Return)
+	case cmd.Pool != nil:
+		return c.editPool(cmd.Pool)
 	case cmd.Use != nil:
 		return c.use(cmd.Use)
 	}

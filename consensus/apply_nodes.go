@@ -43,7 +43,10 @@ func (c *change) invite(cmd *Invite) {
 	if c.invites[cmd.Fingerprint] != nil {
 		return
 	}
-	c.dropInvites(func(old *Invite) bool { return c.meta.Time.Sub(old.Expires) > inviteMemory })
+	c.dropInvites(func(old *Invite) bool {
+		over := c.meta.Time.Sub(old.Expires)
+		return over > inviteMemory || old.Runner != nil && over > runnerMemory
+	})
 	c.putInvite(cmd)
 	c.audit("invite.create", cmd.Fingerprint, "uses", strconv.Itoa(cmd.Uses), "voter", strconv.FormatBool(cmd.Voter),
 		"expires", cmd.Expires.Format(time.RFC3339), "labels", policy.LabelText(cmd.Labels))
@@ -63,6 +66,9 @@ func (s *State) checkJoin(cmd *Join, now time.Time) error {
 	}
 	if n := s.nodes[cmd.Node]; n != nil && inv != nil && slices.Contains(inv.UsedBy, n.Name) {
 		return nil // a repeat
+	}
+	if inv != nil && (inv.Runner != nil) != cmd.Runner {
+		return policy.Refuse(policy.Invalid, "a pool's invite is for cloopd runner, and any other for cloopd up --join")
 	}
 	return inv.check(now)
 }
@@ -98,17 +104,17 @@ func (c *change) join(cmd *Join) error {
 		return err
 	}
 	inv := c.invites[cmd.Fingerprint]
-	name := cmd.Name
+	name := cmp.Or(inv.Name, cmd.Name)
 	for n := 2; c.nameTaken(name); n++ {
 		if !cmd.Rename {
 			return policy.Refuse(policy.Conflict, "the mesh already has a node named %s", name).Hint("choose another with --name; the invite is still good")
 		}
-		name = fmt.Sprintf("%.56s-%d", cmd.Name, n)
+		name = fmt.Sprintf("%.56s-%d", cmp.Or(inv.Name, cmd.Name), n)
 	}
 	used := *inv
 	used.UsedBy = append(slices.Clone(inv.UsedBy), name)
 	c.putInvite(&used)
-	c.putNode(policy.Node{ID: cmd.Node, Name: name, Promoted: inv.Voter, Role: policy.Worker, Labels: inv.Labels, Joined: c.meta.Time, Facts: cmd.Facts})
+	c.putNode(policy.Node{ID: cmd.Node, Name: name, Promoted: inv.Voter, Role: policy.Worker, Labels: inv.Labels, Runner: inv.Runner, Joined: c.meta.Time, Facts: cmd.Facts})
 	c.actor = name
 	c.audit("node.join", name, "id", string(cmd.Node), "invite", cmd.Fingerprint)
 	return nil
@@ -160,6 +166,8 @@ func (c *change) edit(cmd *EditNode) error {
 	var action string
 	var detail []string
 	switch {
+	case cmd.Promote && n.Runner != nil:
+		return policy.Refuse(policy.Invalid, "%s is a runner, which leaves after one run", n.Name)
 	case cmd.Promote:
 		n.Promoted, action = true, "node.promote"
 	case cmd.Demote:

@@ -77,6 +77,9 @@ func (c *change) submit(cmd *Submit) error {
 	if err := c.checkProject(order.Project); err != nil {
 		return err
 	}
+	if pool := order.Spec.Pool; pool != "" && c.pools[pool] == nil {
+		return NoSuchPool(pool)
+	}
 	c.put(bucketLast, order.Caller.Key(), &cmd.ID)
 	detail := []string{"command", policy.Note(order.Spec.Argv[0]), "spec", policy.Digest(order.Spec), "project", cmp.Or(order.Project.Name, order.Project.ID)}
 	if order.Spec.Offline {
@@ -128,6 +131,7 @@ func (c *change) claim(cmd *Claim) error {
 			Executor: cmd.Executor, Terms: cmd.Terms, Boot: node.Facts.Boot, Claim: c.here(), Started: c.meta.Time})
 		r.AuditSeq = c.audit("run.claim", r.ID, "attempt", strconv.Itoa(cmd.Attempt), "executor", node.Name+"/"+cmd.Executor, "claim", c.here().String())
 		c.issueLease(r)
+		c.seatRun(node, r.ID)
 		if r.Spec.Workspace.Kind == policy.WorkspaceKept {
 			c.kept[r.Project.ID] = &node.ID
 			c.put(bucketKept, r.Project.ID, &node.ID)
@@ -198,6 +202,7 @@ func (c *change) finish(cmd *Finish) error {
 		return cmd.stale() // a recovery has renewed the claim, and the node has yet to hear of it
 	}
 	a.Outcome, a.Holders = out, cmd.Holders
+	c.drainRunner(cmd.Node)
 	detail := []string{"attempt", strconv.Itoa(a.Number), "node", a.NodeName, "outcome", policy.Digest(out)}
 	switch {
 	case !current:

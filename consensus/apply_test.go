@@ -179,7 +179,7 @@ func TestHistoryAcrossPages(t *testing.T) {
 func TestLookupsSurviveARestart(t *testing.T) {
 	l, kept := newLone(t), submit("r")
 	kept.Submit.Order.Spec.Workspace = policy.Workspace{Kind: policy.WorkspaceKept}
-	kept.Submit.Order.Project.Name = "site"
+	kept.Submit.Order.Project.Name, kept.Submit.Order.Project.Owner = "site", "ana@a"
 	l.do(kept, claim("r", 1, "b"), submit("g", "x", "y"), invite("open", 1, false))
 	l.reopen()
 	got := fmt.Sprintln(must(l.Last(kept.Submit.Order.Caller)), must(l.Order("r")).Key, must(l.Order("g")).Key, must(l.Order("none")),

@@ -51,6 +51,7 @@ type Command struct {
 	Rotate *Rotate     `json:"rotate,omitempty"`
 	Revoke *Revoke     `json:"revoke,omitempty"`
 	Return *Return     `json:"return,omitempty"`
+	Pool   *EditPool   `json:"pool,omitempty"`
 	Use    *Use        `json:"use,omitempty"`
 }
 
@@ -69,6 +70,9 @@ type Invite struct {
 	Uses        int               `json:"uses"`
 	Voter       bool              `json:"voter,omitempty"`
 	Labels      map[string]string `json:"labels,omitempty"`
+	// Runner is set on the invite of a pool's runner, which gets the Name.
+	Runner *policy.PoolSeat `json:"runner,omitempty"`
+	Name   string           `json:"name,omitempty"`
 	// UsedBy names the nodes that joined with it.
 	UsedBy []string `json:"used_by,omitempty"`
 }
@@ -81,6 +85,7 @@ type Join struct {
 	// Rename allows a number to be added to a name that is taken.
 	Rename bool         `json:"rename,omitempty"`
 	Facts  policy.Facts `json:"facts"`
+	Runner bool         `json:"runner,omitempty"`
 }
 
 // Report replaces what a node says of itself.

@@ -27,10 +27,11 @@ type meta struct {
 	// Refusal is the key of the last refusal recorded.
 	Refusal string `json:"refusal,omitempty"`
 	// Attach is the key of the last session recorded.
-	Attach  string            `json:"attach,omitempty"`
-	Secrets int               `json:"secrets,omitempty"`
-	Links   policy.Links      `json:"links,omitempty"`
-	Keys    policy.Succession `json:"keys,omitempty"`
+	Attach   string            `json:"attach,omitempty"`
+	Secrets  int               `json:"secrets,omitempty"`
+	Links    policy.Links      `json:"links,omitempty"`
+	Keys     policy.Succession `json:"keys,omitempty"`
+	Departed []departure       `json:"departed,omitempty"`
 	// Distrusted names each node that held the keys and is no longer trusted. The latest key is unknown to the first RotatedFor of them.
 	Distrusted []string `json:"distrusted,omitempty"`
 	RotatedFor int      `json:"rotated_for,omitempty"`
@@ -48,6 +49,7 @@ type State struct {
 	invites map[string]*Invite
 	kept    map[string]*policy.NodeID
 	tokens  map[string]*policy.Token
+	pools   map[string]*policy.Pool
 	// projects is replaced, never modified.
 	projects map[string]*policy.Project
 	live     map[string]*policy.Run
@@ -72,7 +74,7 @@ func openState(path string) (*State, error) {
 
 // load reads the live state from the file.
 func (s *State) load() error {
-	var errs [8]error
+	var errs [9]error
 	var m *meta
 	m, errs[0] = get[meta](&s.store, bucketMeta, bucketMeta)
 	s.meta = *cmp.Or(m, &meta{Settings: policy.DefaultSettings()})
@@ -83,6 +85,7 @@ func (s *State) load() error {
 	s.live, errs[5] = all[string, policy.Run](&s.store, bucketLive)
 	s.projects, errs[6] = all[string, policy.Project](&s.store, bucketProjects)
 	s.tokens, errs[7] = all[string, policy.Token](&s.store, bucketTokens)
+	s.pools, errs[8] = all[string, policy.Pool](&s.store, bucketPools)
 	if err := errors.Join(errs[:]...); err != nil {
 		return err
 	}
@@ -114,6 +117,9 @@ func (s *State) buildRoster() {
 		Nodes:    slices.SortedFunc(maps.Values(s.nodes), func(a, b *policy.Node) int { return strings.Compare(a.Name, b.Name) }),
 		Removed:  slices.Sorted(maps.Keys(s.removed)),
 		Settings: s.meta.Settings, Links: s.meta.Links, Keys: s.meta.Keys,
+	}
+	for _, d := range s.meta.Departed {
+		s.roster.Removed = append(s.roster.Removed, d.Node)
 	}
 }
 

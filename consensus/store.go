@@ -27,6 +27,7 @@ const (
 	bucketRemoved  = "removed"  // node ID → name
 	bucketInvites  = "invites"  // fingerprint → Invite
 	bucketProjects = "projects" // name → policy.Project
+	bucketPools    = "pools"    // name → policy.Pool
 	bucketTokens   = "tokens"   // token ID → policy.Token
 	bucketSecrets  = "secrets"  // name → Secret
 	bucketUses     = "uses"     // stream of a trusted node → the key of its last Use

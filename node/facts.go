@@ -35,6 +35,9 @@ func (d *daemon) facts() policy.Facts {
 	if d.config.Roaming != nil {
 		f.Roaming = *d.config.Roaming
 	}
+	if d.Runner {
+		f.Slots, f.Roaming = 1, false
+	}
 	return f
 }
 

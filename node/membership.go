@@ -30,6 +30,13 @@ func (d *daemon) name() string {
 	return cmp.Or(d.id.Name, d.config.Name, host)
 }
 
+func (d *daemon) saveIdentity() error {
+	if d.Runner {
+		return nil
+	}
+	return d.dir.Save(datadir.IdentityFile, d.id)
+}
+
 // enter makes the node a member of a mesh, unless it is one. The identity is written last, so a crash on the way leaves none.
 func (d *daemon) enter(ctx context.Context, facts policy.Facts) error {
 	if d.Join != "" {
@@ -69,15 +76,15 @@ func (d *daemon) admitSelf(keys *datadir.Keys) error {
 	}
 	d.id.Name, d.id.Mesh = d.name(), datadir.Public(keys.Mesh)
 	d.id.Admission = transport.Admit(keys.Mesh, transport.IDOf(datadir.Public(d.id.Key)))
-	return d.dir.Save(datadir.IdentityFile, d.id)
+	return d.saveIdentity()
 }
 
 func (d *daemon) join(ctx context.Context, token mesh.Token, facts policy.Facts) error {
 	// With the same key, a join that was cut off can be repeated on a used invite.
-	if err := d.dir.Save(datadir.IdentityFile, d.id); err != nil {
+	if err := d.saveIdentity(); err != nil {
 		return err
 	}
-	welcome, err := mesh.Join(ctx, d.id.Key, token, mesh.Application{Name: d.name(), Rename: d.config.Name == "", Facts: facts})
+	welcome, err := mesh.Join(ctx, d.id.Key, token, mesh.Application{Name: d.name(), Rename: d.config.Name == "", Facts: facts, Runner: d.Runner})
 	if err != nil {
 		return err
 	}
@@ -85,7 +92,7 @@ func (d *daemon) join(ctx context.Context, token mesh.Token, facts policy.Facts)
 		return err
 	}
 	d.id.Name, d.id.Mesh, d.id.Admission = welcome.Name, token.Mesh, welcome.Admission
-	return d.dir.Save(datadir.IdentityFile, d.id)
+	return d.saveIdentity()
 }
 
 // listen binds the node's port. Where the config leaves the port open, the last one is preferred, then the default.
@@ -111,7 +118,7 @@ func (d *daemon) listen() (endpoint *transport.Endpoint, err error) {
 	_, port, _ = net.SplitHostPort(endpoint.Addr())
 	if bound, _ := strconv.Atoi(port); bound != d.id.Port {
 		d.id.Port = bound
-		if err := d.dir.Save(datadir.IdentityFile, d.id); err != nil {
+		if err := d.saveIdentity(); err != nil {
 			d.Log.Warn("cannot remember the port", "error", err)
 		}
 	}

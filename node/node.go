@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"os/user"
+	"path/filepath"
 	"strconv"
 	"sync"
 	"time"
@@ -38,6 +39,10 @@ type Options struct {
 	Join string
 	// Ephemeral is for a node that never starts again: its workloads end with it.
 	Ephemeral bool
+	// Runner is for one of a pool's, which keeps its key in memory and ends when it has had its run.
+	// Cache, if set, is a folder for the package caches of its project.
+	Runner bool
+	Cache  string
 	// Hide lists other nodes' data folders on this machine.
 	Hide    []string
 	Version string
@@ -61,6 +66,9 @@ func open(opts Options) (d *daemon, err error) {
 	}
 	if d.config, err = d.dir.ReadConfig(&opts.Flags, opts.Given); err == nil {
 		d.id, err = d.dir.Identity()
+	}
+	if _, used := os.Stat(d.dir.Path(datadir.RosterFile)); opts.Runner && used == nil {
+		err = policy.Refuse(policy.Conflict, "%s has been used, and a runner starts once, in an empty folder", d.dir.Path())
 	}
 	if err == nil && d.id.Name != "" && d.config.Name != "" && d.config.Name != d.id.Name {
 		err = policy.Refuse(policy.Conflict, "the node in %s is named %s, and a node keeps its name", d.dir.Path(), d.id.Name).
@@ -122,6 +130,13 @@ func socketGroup(name string) (int, error) {
 
 func (d *daemon) openStore(m *mesh.Mesh) (*store.Store, error) {
 	opts := workspace.Options{DataFolders: d.Hide, AllowPrivateGit: d.config.AllowPrivateGit}
+	if d.Cache != "" {
+		self := m.Roster().Node(m.Self)
+		if self == nil || self.Runner == nil || self.Runner.Project == "" {
+			return nil, policy.Refuse(policy.Invalid, "--cache needs an invite for one project, or another project's run could find what is in it")
+		}
+		opts.Cache = filepath.Join(d.Cache, self.Runner.Project)
+	}
 	if owner := d.sandbox.Owner(); owner != nil {
 		opts.Owner = &workspace.Owner{UID: owner.UID, GID: owner.GID}
 	}
@@ -166,6 +181,7 @@ func (d *daemon) serve(ctx context.Context, m *mesh.Mesh, gid int) (err error) {
 	defer runner.Close()
 	api.Offline.Start(runner)
 	m.ServeJoins()
+	m.ServeControllers()
 	if err := m.Net.Start(); err != nil {
 		return err
 	}
@@ -188,13 +204,19 @@ func (d *daemon) serve(ctx context.Context, m *mesh.Mesh, gid int) (err error) {
 	select {
 	case err = <-failed:
 	case err = <-m.Net.Fatal():
-		runner.Abandon()
+		if runner.Abandon(); d.Runner {
+			d.Log.Info("the pool has let this runner go")
+			return nil
+		}
 		return d.shutOut(err)
 	case <-ctx.Done():
 	}
 	if d.Ephemeral {
 		runner.Abandon()
 		return err
+	}
+	if d.Runner {
+		defer runner.Abandon()
 	}
 	takeLeave(running, m, leader)
 	runner.Close()

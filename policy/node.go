@@ -30,6 +30,8 @@ type Node struct {
 	Labels map[string]string `json:"labels,omitempty"`
 	// Executors were defined by an admin.
 	Executors []ExecutorDef `json:"executors,omitempty"`
+	// Runner is nil unless the node is one of a pool's.
+	Runner *PoolSeat `json:"runner,omitempty"`
 	// Hold is nil unless an operator has cordoned or is draining the node.
 	Hold *Hold `json:"hold,omitempty"`
 	// Away is set from when the daemon says that it is stopping on purpose until it is back.

@@ -74,7 +74,7 @@ func (q *Queue) Push(r *Run) {
 	}
 	n := NeedOf(r)
 	key := lineKey{n.shape(), c, n.Node, n.Project, "", n.Origin, n.Leaving, n.CPUs, n.Memory}
-	if len(n.Grants) > 0 || n.Applicant.Confined != nil || r.Caller.Login != nil {
+	if len(n.Grants) > 0 || n.Applicant.Confined != nil || r.Caller.Login != nil || r.Spec.Pool != "" {
 		key.grants = Digest(n.Grants) + n.Applicant.key()
 	}
 	l, known := q.lines[key]

@@ -13,11 +13,12 @@ type Applicant struct {
 	// ProjectID and ProjectName are the run's, and Confined those of its grants that have NodeLabels.
 	ProjectID, ProjectName string
 	Confined               []Grant
+	Pool                   string
 }
 
 // Applicant returns the part of the order that access lists and node labels are held against.
 func (o *Order) Applicant() Applicant {
-	a := Applicant{Caller: o.Caller, ProjectID: o.Project.ID, ProjectName: o.Project.Name}
+	a := Applicant{Caller: o.Caller, ProjectID: o.Project.ID, ProjectName: o.Project.Name, Pool: o.Spec.Pool}
 	for _, g := range o.Project.Grants {
 		if len(g.NodeLabels) > 0 {
 			a.Confined = append(a.Confined, Grant{Name: g.Name, NodeLabels: g.NodeLabels})
@@ -28,7 +29,7 @@ func (o *Order) Applicant() Applicant {
 
 // key is the same for applicants that are allowed on the same executors.
 func (a *Applicant) key() string {
-	key := a.Caller.Key() + " " + a.ProjectID
+	key := a.Caller.Key() + " " + a.ProjectID + " " + a.Pool
 	if a.Caller.Login != nil || a.Confined != nil {
 		key += Digest([]any{a.Caller.Login, a.Confined})
 	}
@@ -37,6 +38,9 @@ func (a *Applicant) key() string {
 
 // Barred says why an admin's rules keep the applicant off an executor of n, or is empty. P is its project today, or nil.
 func (a *Applicant) Barred(n *Node, executor string, links Links, p *Project) string {
+	if why := a.unseated(n); why != "" {
+		return why
+	}
 	if p != nil {
 		if label := n.lacks(p.NodeLabels); label != "" {
 			return fmt.Sprintf("project %s runs only where an admin has set the label %s", p.Name, label)
@@ -83,8 +87,8 @@ func (f *Fleet) guarded() bool {
 	})
 }
 
-// confined reports whether node labels keep the applicant off some nodes.
+// confined reports whether node labels or a pool keep the applicant off some nodes.
 func (f *Fleet) confined(a *Applicant) bool {
 	p := f.Projects[a.ProjectName]
-	return a.Confined != nil || p != nil && len(p.NodeLabels) > 0
+	return a.Pool != "" || a.Confined != nil || p != nil && len(p.NodeLabels) > 0
 }

@@ -56,7 +56,7 @@ func (r *Roster) Brief() *Roster {
 	brief.Nodes = make([]*Node, len(r.Nodes))
 	for i, n := range r.Nodes {
 		f := n.Facts
-		brief.Nodes[i] = &Node{ID: n.ID, Name: n.Name, Promoted: n.Promoted, Role: n.Role, Executors: n.Executors, Hold: n.Hold, Away: n.Away,
+		brief.Nodes[i] = &Node{ID: n.ID, Name: n.Name, Promoted: n.Promoted, Role: n.Role, Executors: n.Executors, Runner: n.Runner, Hold: n.Hold, Away: n.Away,
 			Facts: Facts{Addrs: f.Addrs, Roaming: f.Roaming, Metered: f.Metered, DiskFull: f.DiskFull}}
 	}
 	return &brief

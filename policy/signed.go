@@ -49,6 +49,7 @@ func verify(key ed25519.PublicKey, message, signature []byte) bool {
 const (
 	KindRoster    = "cloopd.roster"
 	KindJoin      = "cloopd.join"
+	KindPoolOrder = "cloopd.pool-order"
 	KindTicket    = "cloopd.ticket"
 	KindAuditHead = "cloopd.audit-head"
 	KindReceipt   = "cloopd.receipt"

@@ -19,6 +19,8 @@ type Spec struct {
 	Driver string            `json:"driver,omitempty"`
 	// Executor is a name, or until NewOrder has seen it also NODE/NAME.
 	Executor string `json:"executor,omitempty"`
+	// Pool names the one whose runners take it.
+	Pool string `json:"pool,omitempty"`
 	Limits
 	Box
 

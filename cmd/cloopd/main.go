@@ -82,6 +82,7 @@ func (c *cli) root() *cobra.Command {
 		{"What runs may have:", []*cobra.Command{c.executorCommand(), c.projectCommand(), c.secretCommand(), c.grantCommand(), c.leaseCommand(), c.egressCommand()}},
 		{"Who may do what:", []*cobra.Command{c.whoamiCommand(), c.tokenCommand(), c.personCommand()}},
 		{"The mesh:", []*cobra.Command{c.devCommand(), c.upCommand(), c.inviteCommand(), c.statusCommand(), c.nodeCommand(), c.meshCommand(), c.auditCommand(), c.gcCommand()}},
+		{"Pools:", []*cobra.Command{c.poolCommand(), c.runnerCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {

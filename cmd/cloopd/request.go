@@ -40,6 +40,7 @@ func (r *runFlags) define(cmd *cobra.Command) {
 	f.StringVar(&req.Arch, "arch", "", "run on this `architecture`, such as arm64")
 	f.StringVar(&req.Driver, "driver", "", "`sandbox` (the default), container, or process for no isolation")
 	f.StringVar(&req.Executor, "executor", "", "run on `NODE/NAME`, or on any executor of one NAME")
+	f.StringVar(&req.Pool, "pool", "", "wait for a runner of the pool with this `name`")
 	f.IntVar(&req.GPUs, "gpus", 0, "have this many GPUs to itself")
 	f.BoolVar(&r.explain, "explain", false, "say where the run would go and why, and run nothing")
 	f.StringVar(&req.Image, "image", "", "run in a container of this `image`")
@@ -93,7 +94,7 @@ func (r *runFlags) complete(cmd *cobra.Command, argv []string) (err error) {
 		return misuse(cmd, "--depth cannot be negative")
 	}
 	// An unset shell variable must not give the run less than was meant.
-	for _, name := range []string{"each", "node", "executor", "image"} {
+	for _, name := range []string{"each", "node", "executor", "image", "pool"} {
 		if flag := cmd.Flags().Lookup(name); flag.Changed && flag.Value.String() == "" {
 			return misuse(cmd, "--%s cannot be empty", name)
 		}

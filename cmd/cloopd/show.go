@@ -117,7 +117,7 @@ func describeNeeds(s *policy.Spec) string {
 		words string
 	}{
 		{s.Node != "", "node " + s.Node}, {s.Offline, "offline"}, {len(s.Labels) > 0, policy.LabelText(s.Labels)}, {s.Arch != "", s.Arch},
-		{s.Executor != "", "executor " + s.Executor}, {s.Image != "", s.Image}, {len(s.Setup) > 0, counted(len(s.Setup), "setup command")},
+		{s.Pool != "", "pool " + s.Pool}, {s.Executor != "", "executor " + s.Executor}, {s.Image != "", s.Image}, {len(s.Setup) > 0, counted(len(s.Setup), "setup command")},
 		{s.KernelIsolated, "a kernel of its own"}, {s.Virtualized, "a hypervisor"}, {s.GPUs > 0, counted(s.GPUs, "GPU")},
 		{s.Network != "", "network " + s.Network}, {len(s.AllowHosts) > 0, strings.Join(s.AllowHosts, " ")}, {s.Direct, "direct packets"},
 		{len(s.Mounts) > 0, counted(len(s.Mounts), "mount")},

@@ -65,19 +65,10 @@ func (c *cli) upCommand() *cobra.Command {
 		if opts.Join, err = readToken(cmd, join, found); err != nil {
 			return err
 		}
-		for _, paths := range []datadir.List{config.Expose, config.AllowFolder} {
-			for i, path := range paths {
-				if paths[i], err = filepath.Abs(path); err != nil {
-					return err
-				}
-			}
+		if err := takeFlags(cmd, &config, &opts); err != nil {
+			return err
 		}
-		for _, key := range datadir.ConfigKeys() {
-			if cmd.Flags().Changed(key) {
-				opts.Given = append(opts.Given, key)
-			}
-		}
-		opts.Flags, opts.New, opts.Ephemeral = config, found, ephemeral
+		opts.New, opts.Ephemeral = found, ephemeral
 		signal.Ignore(syscall.SIGPIPE) // a log that nobody reads any more must not end the node
 		ctx, stop := c.untilSignal()
 		defer stop()
@@ -110,6 +101,24 @@ func (c *cli) upCommand() *cobra.Command {
 	f.BoolVar(&ephemeral, "ephemeral", false, "")
 	f.Lookup("dev").Hidden, f.Lookup("ephemeral").Hidden = true, true
 	return cmd
+}
+
+// takeFlags gives a node the keys of its config that were given as flags.
+func takeFlags(cmd *cobra.Command, config *datadir.Config, opts *node.Options) (err error) {
+	for _, paths := range []datadir.List{config.Expose, config.AllowFolder} {
+		for i, path := range paths {
+			if paths[i], err = filepath.Abs(path); err != nil {
+				return err
+			}
+		}
+	}
+	for _, key := range datadir.ConfigKeys() {
+		if cmd.Flags().Changed(key) {
+			opts.Given = append(opts.Given, key)
+		}
+	}
+	opts.Flags = *config
+	return nil
 }
 
 func readToken(cmd *cobra.Command, flag string, found bool) (string, error) {

@@ -31,15 +31,21 @@ type Token struct {
 	Addrs []string
 }
 
-func (t Token) String() string {
+func (t Token) String() string { return t.As(tokenPrefix) }
+
+// As writes the token with the prefix of another use than an invite.
+func (t Token) As(prefix string) string {
 	body := slices.Concat([]byte(t.Mesh), t.Key.Seed(), []byte(strings.Join(t.Addrs, " ")))
-	return tokenPrefix + base64.RawURLEncoding.EncodeToString(binary.BigEndian.AppendUint32(body, crc32.ChecksumIEEE(body)))
+	return prefix + base64.RawURLEncoding.EncodeToString(binary.BigEndian.AppendUint32(body, crc32.ChecksumIEEE(body)))
 }
 
 // ParseToken reads a token, whatever white space, quotes or byte-order mark came with it.
-func ParseToken(text string) (Token, error) {
+func ParseToken(text string) (Token, error) { return ParseAs(tokenPrefix, text) }
+
+// ParseAs reverses As.
+func ParseAs(prefix, text string) (Token, error) {
 	const keys, sum = ed25519.PublicKeySize + ed25519.SeedSize, 4
-	text, ok := strings.CutPrefix(strings.Trim(strings.Join(strings.Fields(text), ""), "\ufeff\"'"), tokenPrefix)
+	text, ok := strings.CutPrefix(strings.Trim(strings.Join(strings.Fields(text), ""), "\ufeff\"'"), prefix)
 	if !ok {
 		return Token{}, policy.Refuse(policy.Invalid, "that is not an invite: one starts with %q", tokenPrefix).Hint("cloopd invite, on a voter, prints one")
 	}
@@ -60,6 +66,7 @@ type Application struct {
 	// Rename is set if the name was not the user's choice.
 	Rename bool         `json:"rename,omitempty"`
 	Facts  policy.Facts `json:"facts"`
+	Runner bool         `json:"runner,omitempty"`
 }
 
 // RedeemRequest passes a signed Application on to the leader.
@@ -89,19 +96,24 @@ func Join(ctx context.Context, key ed25519.PrivateKey, token Token, app Applicat
 	if err != nil {
 		return Welcome{}, err
 	}
+	return Visit[Welcome](ctx, key, token, joinService, RedeemRequest{signed})
+}
+
+// Visit makes a call, which must be safe to repeat, to the mesh of a token as one who is no member.
+func Visit[Resp, Req any](ctx context.Context, key ed25519.PrivateKey, token Token, service string, req Req) (Resp, error) {
 	wait, cancel := context.WithTimeout(ctx, joinWait)
 	defer cancel()
 	at := policy.Note(strings.Join(token.Addrs, ", "))
 	for {
-		welcome, err := transport.CallAsGuest[RedeemRequest, Welcome](wait, key, token.Mesh, token.Addrs, joinService, RedeemRequest{signed})
+		resp, err := transport.CallAsGuest[Req, Resp](wait, key, token.Mesh, token.Addrs, service, req)
 		switch err = FromWire(err); {
 		case Answered(err) || ctx.Err() != nil:
-			return welcome, err
+			return resp, err
 		case errors.Is(err, transport.ErrForeignMesh):
-			return welcome, policy.Refuse(policy.Forbidden, "the invite is for another mesh than the one that answers at %s", at).
+			return resp, policy.Refuse(policy.Forbidden, "the invite is for another mesh than the one that answers at %s", at).
 				Hint("cloopd invite, on a voter of the mesh that you want to join")
 		case !Sleep(wait, 100*time.Millisecond):
-			return welcome, policy.Refuse(policy.Unavailable, "no node of the mesh answers at %s: %v", at, err).
+			return resp, policy.Refuse(policy.Unavailable, "no node of the mesh answers at %s: %v", at, err).
 				Hint("check that one is running and can be reached from here, or give it --advertise and invite again")
 		}
 	}

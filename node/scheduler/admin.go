@@ -58,7 +58,7 @@ func (t *term) redeem(ctx context.Context, _ *policy.Node, req mesh.RedeemReques
 		return welcome, policy.Refuse(policy.Invalid, "the node's ID is malformed")
 	}
 	// Strangers can ask, so only a good invite may cost an entry.
-	cmd := &consensus.Join{Fingerprint: policy.Fingerprint(signed.Key), Node: app.Node, Name: app.Name, Rename: app.Rename, Facts: app.Facts}
+	cmd := &consensus.Join{Fingerprint: policy.Fingerprint(signed.Key), Node: app.Node, Name: app.Name, Rename: app.Rename, Facts: app.Facts, Runner: app.Runner}
 	if err = t.state.CheckJoin(cmd, now); err == nil {
 		err = t.propose(ctx, consensus.Command{Actor: app.Name, Join: cmd})
 	}

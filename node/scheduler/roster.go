@@ -34,6 +34,7 @@ func (t *term) followRoster() error {
 	t.reseat.send()
 	t.repair.send()
 	t.rekey.send()
+	t.runners.send()
 	return t.publish(roster.Brief())
 }
 

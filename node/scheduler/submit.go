@@ -22,6 +22,11 @@ func (t *term) order(from *policy.Node, req *mesh.SubmitRequest) (order policy.O
 	if err = caller.MayUse(project); req.Project != "" {
 		project, err = t.namedProject(caller, req.Project)
 	}
+	if pool := t.state.Pools()[req.Pool]; pool != nil {
+		err = cmp.Or(err, pool.Admit(&req.Spec))
+	} else if req.Pool != "" {
+		err = cmp.Or(err, consensus.NoSuchPool(req.Pool))
+	}
 	if err = cmp.Or(err, policy.CheckEnv(req.Env), policy.CheckItems(req.Each)); err == nil {
 		order, err = policy.NewOrder(caller, project, req.Spec, t.state.Roster())
 	}
@@ -90,10 +95,7 @@ func (t *term) enter(ctx context.Context, cmd *consensus.Submit, key string) (*a
 			return r.view(cmd.ID)
 		}
 	}
-	t.mu.Lock()
-	fleet, _ := t.fleet(nil)
-	err := fleet.Admit(new(policy.NeedOf(&policy.Run{Order: &cmd.Order})))
-	t.mu.Unlock()
+	err := t.admit(&cmd.Order)
 	if err == nil {
 		err = t.propose(ctx, consensus.Command{Actor: cmd.Order.Caller.String(), Submit: cmd})
 	}
@@ -101,6 +103,17 @@ func (t *term) enter(ctx context.Context, cmd *consensus.Submit, key string) (*a
 		return nil, err
 	}
 	return r.view(cmd.ID)
+}
+
+// admit refuses an order that no executor could take. Those of a pool are yet to come.
+func (t *term) admit(o *policy.Order) error {
+	if o.Spec.Pool != "" {
+		return nil
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	fleet, _ := t.fleet(nil)
+	return fleet.Admit(new(policy.NeedOf(&policy.Run{Order: o})))
 }
 
 // controlled returns the run, or the runs of the group, with this ID, if the caller may stop or retry them.

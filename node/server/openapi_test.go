@@ -81,6 +81,8 @@ var _ = describe(api.Identity{}, api.MembersRequest{}, api.TokenRequest{}, api.N
 var _ = describe(api.SecretRequest{}, api.Secret{}, api.Rotated{}, api.Lease{}, api.RevokeRequest{}, policy.Revocation{}, policy.SealedValue{},
 	policy.SecretGrant{}, policy.ForgeScope{}, policy.ModelScope{}, policy.ClusterScope{}, policy.Decision{}, policy.Tokens{}, policy.Blocked{})
 
+var _ = describe(api.Pool{}, api.Runner{}, api.PoolRequest{})
+
 func readDocument[T any](t *testing.T) (doc T) {
 	t.Helper()
 	if err := yaml.Unmarshal(wholeDocument(t), &doc); err != nil {

@@ -139,7 +139,7 @@ func (c *collection) vetSecrets(ctx context.Context, own int) error {
 // scrubCache deletes each tool's folder of the project's cache in which the attempt may have left a value. The
 // project's next run may have no right to that, and a tool can be broken for good by the loss of a single file.
 func (t *Tree) scrubCache() error {
-	if t.Secrets == nil || t.Unboxed {
+	if t.Secrets == nil || t.Unboxed && t.store.opts.Cache == "" {
 		return nil
 	}
 	root, err := os.OpenRoot(t.Cache)

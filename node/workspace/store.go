@@ -30,6 +30,8 @@ type Options struct {
 	DataFolders []string
 	// AllowPrivateGit lets git workspaces fetch from loopback and private addresses.
 	AllowPrivateGit bool
+	// Cache, if set, is the package cache of every run, boxed or not, on a node that serves one project.
+	Cache string
 	// MaxSourceBytes replaces DefaultMaxSource if it is above 0.
 	MaxSourceBytes int64
 }

@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -92,7 +93,7 @@ func (t *Tree) owner() *Owner {
 // locate derives the exported fields from the record.
 func (t *Tree) locate() {
 	p := project{dir: filepath.Join(t.store.dir, "projects", t.Project)}
-	t.Cache = filepath.Join(p.dir, "cache")
+	t.Cache = cmp.Or(t.store.opts.Cache, filepath.Join(p.dir, "cache"))
 	switch t.Kind {
 	case policy.WorkspaceKept:
 		t.Dir = filepath.Join(p.dir, "kept")
@@ -192,7 +193,7 @@ func (t *Tree) prepare(ctx context.Context, p *project, req Request) error {
 	if err := errors.Join(t.store.opts.Owner.make(t.Cache), os.Chtimes(t.Cache, time.Time{}, time.Now())); err != nil {
 		return err
 	}
-	if t.Unboxed {
+	if t.Unboxed && t.store.opts.Cache == "" {
 		t.Cache = ""
 	}
 	if from != nil || t.Subdir != "." {
