@@ -53,7 +53,10 @@ type repo struct {
 // create makes a repository with one commit, after script has had its say.
 func (f *forge) create(t testing.TB, name, script string, initFlags ...string) repo {
 	r := repo{t: t, name: name, dir: filepath.Join(f.dir, name+".git")}
-	t.Cleanup(func() { os.RemoveAll(r.dir) })
+	t.Cleanup(func() {
+		os.RemoveAll(r.dir)
+		f.hub.forget(name)
+	})
 	rig.Sh(t, t.TempDir(), fmt.Sprintf(`git init -qb main %s; seq 2000 > list; git add -A; git commit -qm first
 		%s
 		git clone -q --bare . %s; cd %[3]s; git config uploadpack.allowFilter true; git config receive.advertisePushOptions true`, strings.Join(initFlags, " "), script, r.dir))

@@ -210,6 +210,14 @@ func (h *hub) tokens(name string) (list string) {
 	return list
 }
 
+// forget drops the pull requests and tokens of a repository.
+func (h *hub) forget(repo string) {
+	h.with(func() {
+		delete(h.pulls, repo)
+		h.minted = slices.DeleteFunc(h.minted, func(m *minted) bool { return m.allows(repo, "metadata", false) })
+	})
+}
+
 // proposals describes the pull requests of a repository.
 func (h *hub) proposals(repo string) (list string) {
 	h.with(func() { list = fmt.Sprint(h.pulls[repo]) })
