@@ -16,7 +16,7 @@ func (c *Client) Attach(ctx context.Context, id string, r attach.Request) (*atta
 	if err != nil {
 		return nil, err
 	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://cloopd"+runPath(id)+"/attach", bytes.NewReader(body))
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, c.base.String()+runPath(id)+"/attach", bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}

@@ -21,16 +21,17 @@ var ErrDisconnected = errors.New("no connection to the daemon")
 
 // Client talks to one node. It is safe for concurrent use.
 type Client struct {
-	// Dir is the node's data folder.
+	// Dir is the node's data folder, or empty for a Remote.
 	Dir string
 	// Token, if set, is whom the requests count as, in place of this process's user.
 	Token string
+	base  url.URL
 	http  *http.Transport
 }
 
 // New returns a client of the node whose data folder is dir.
 func New(dir string) *Client {
-	return &Client{Dir: dir, http: &http.Transport{
+	return &Client{Dir: dir, base: url.URL{Scheme: "http", Host: "cloopd"}, http: &http.Transport{
 		DialContext:         func(ctx context.Context, _, _ string) (net.Conn, error) { return datadir.Dial(ctx, dir) },
 		MaxIdleConnsPerHost: 16, DisableCompression: true,
 	}}
@@ -52,7 +53,7 @@ func query(pairs ...any) string {
 
 // open makes a request and returns the body of a successful reply.
 func (c *Client) open(ctx context.Context, method, path string, body io.Reader) (io.ReadCloser, error) {
-	req, err := http.NewRequestWithContext(ctx, method, "http://cloopd"+path, body)
+	req, err := http.NewRequestWithContext(ctx, method, c.base.String()+path, body)
 	if err != nil {
 		return nil, err
 	}

@@ -5,10 +5,30 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"strings"
 
 	"github.com/cloopd/cloopd/node/datadir"
 	"github.com/cloopd/cloopd/policy"
 )
+
+// Connect returns the client that the environment describes: of the node at CLOOP_URL, trusted by CLOOP_CA, or else
+// of the one that Locate finds, and as CLOOP_TOKEN if that is set. A dir other than CLOOP_DIR comes before CLOOP_URL.
+func Connect(ctx context.Context, dir string) (c *Client, err error) {
+	address, token := os.Getenv("CLOOP_URL"), strings.TrimSpace(os.Getenv("CLOOP_TOKEN"))
+	switch {
+	case address == "" || dir != "" && dir != os.Getenv("CLOOP_DIR"):
+		c, err = Locate(ctx, dir)
+	case token == "":
+		err = policy.Refuse(policy.Unauthenticated, "CLOOP_URL needs CLOOP_TOKEN").Hint("cloopd token create makes one")
+	default:
+		c, err = Remote(ctx, address, os.Getenv("CLOOP_CA"))
+	}
+	if err != nil {
+		return nil, err
+	}
+	c.Token = token
+	return c, nil
+}
 
 // Locate returns a client of the running node in dir. If dir is empty it looks for the user's own
 // node, then the system's, then a mesh of cloopd dev.
