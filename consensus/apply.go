@@ -15,6 +15,10 @@ type change struct {
 	actor   string
 	writes  map[key]any
 	touched []*policy.Run
+	// planned has the runs of tasks and features whose state has changed, until their plans have heard of it.
+	planned []*policy.Run
+	// rosterBuilt is set if the roster was built before the entry's end, and so may lack a later change of it.
+	rosterBuilt bool
 	// broken is a failure to read the file, after which this replica cannot be trusted.
 	broken error
 }
@@ -31,13 +35,14 @@ func (s *State) transact(index uint64, at time.Time, fn func(*change)) error {
 		s.meta.Time, s.appliedAt = at.UTC(), time.Now()
 	}
 	c := &change{State: s, writes: map[key]any{}}
-	if fn(c); c.broken != nil {
+	fn(c)
+	if c.followPlans(); c.broken != nil {
 		return c.broken
 	}
 	m := s.meta
 	c.put(bucketMeta, bucketMeta, &m)
 	s.store.commit(c.writes)
-	if s.roster.Version != s.meta.Roster {
+	if s.roster.Version != s.meta.Roster || c.rosterBuilt {
 		s.buildRoster()
 	}
 	s.announce()
@@ -53,6 +58,7 @@ func (s *State) applyEntry(index uint64, e *entry) ([]Result, error) {
 		for i := range e.Commands {
 			c.actor, c.touched = e.Commands[i].Actor, nil
 			results[i].Err = c.apply(&e.Commands[i])
+			c.followPlans()
 			results[i].Runs = c.touched
 		}
 	})
@@ -60,6 +66,8 @@ func (s *State) applyEntry(index uint64, e *entry) ([]Result, error) {
 
 func (c *change) apply(cmd *Command) error {
 	switch {
+	case cmd.Submit != nil && cmd.Submit.Order.Feature != "" && c.orderOf(cmd.Submit.ID) == nil:
+		return c.continueFeature(new(*cmd.Submit))
 	case cmd.Submit != nil:
 		return c.submit(cmd.Submit)
 	case cmd.Register != nil:
@@ -112,12 +120,22 @@ func (c *change) apply(cmd *Command) error {
 		c.revoke(cmd.Revoke)
 	case cmd.Return != nil:
 		c.returned(cmd.Return)
+	case cmd.Plan != nil:
+		return c.editPlan(cmd.Plan)
 	case cmd.Pool != nil:
 		return c.editPool(cmd.Pool)
 	case cmd.Use != nil:
 		return c.use(cmd.Use)
 	}
 	return nil
+}
+
+// buildRosterIfStale brings the roster up to what this entry has done so far.
+func (c *change) buildRosterIfStale() {
+	if c.meta.Roster == c.here() {
+		c.buildRoster()
+		c.rosterBuilt = true
+	}
 }
 
 // here returns the position of the entry being applied.

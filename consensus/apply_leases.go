@@ -167,4 +167,5 @@ func (c *change) decided(d Decision) {
 		a.Refusals = append(slices.Clone(a.Refusals[max(len(a.Refusals)-most+1, 0):]), d.Decision)
 	}
 	c.putRun(old, r)
+	c.spend(r, d.Tokens)
 }

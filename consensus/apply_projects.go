@@ -95,6 +95,7 @@ func (c *change) editProject(cmd *EditProject) error {
 			return policy.Refuse(policy.Conflict, "project %s has %d unfinished runs", p.Name, n).Hint("wait for them, or stop them")
 		}
 		c.putProject(p.Name, nil)
+		c.putPlan(p.ID, nil)
 		c.audit("project.remove", p.Name, "id", p.ID)
 	case cmd.Revoke != "":
 		c.revokeGrant(p, cmd)

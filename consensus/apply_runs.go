@@ -31,6 +31,9 @@ func (c *change) putRun(old, r *policy.Run) {
 	c.touched = append(c.touched, r)
 	c.index(old, r)
 	forgetFormerValues(r)
+	if (r.Task != nil || r.Feature != "") && old != nil && old.State != r.State && (!old.State.Active() || !r.State.Active()) {
+		c.planned = append(c.planned, r)
+	}
 	stored := r
 	if r.Group != "" {
 		stored = r.Clone()
@@ -57,15 +60,17 @@ func (c *change) putRun(old, r *policy.Run) {
 	}
 }
 
+// orderOf returns the order of the run or the group with this ID, or nil.
+func (c *change) orderOf(id string) *policy.Order {
+	if r := c.find(id); r != nil {
+		return r.Order
+	}
+	return cmp.Or(read[Group](c, bucketGroups, id), &Group{}).Order
+}
+
 func (c *change) submit(cmd *Submit) error {
 	order := cmd.Order
-	var taken *policy.Order
-	if r := c.find(cmd.ID); r != nil {
-		taken = r.Order
-	} else if g := read[Group](c, bucketGroups, cmd.ID); g != nil {
-		taken = g.Order
-	}
-	if taken != nil && taken.Key == order.Key {
+	if taken := c.orderOf(cmd.ID); taken != nil && taken.Key == order.Key {
 		return nil
 	} else if taken != nil {
 		return policy.Refuse(policy.Conflict, "another run has just taken the ID %s", cmd.ID).Hint("submit again")
@@ -80,7 +85,9 @@ func (c *change) submit(cmd *Submit) error {
 	if pool := order.Spec.Pool; pool != "" && c.pools[pool] == nil {
 		return NoSuchPool(pool)
 	}
-	c.put(bucketLast, order.Caller.Key(), &cmd.ID)
+	if order.Task == nil {
+		c.put(bucketLast, order.Caller.Key(), &cmd.ID)
+	}
 	detail := []string{"command", policy.Note(order.Spec.Argv[0]), "spec", policy.Digest(order.Spec), "project", cmp.Or(order.Project.Name, order.Project.ID)}
 	if order.Spec.Offline {
 		detail = append(detail, "offline", order.Submitted.Format(time.RFC3339))

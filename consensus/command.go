@@ -51,6 +51,7 @@ type Command struct {
 	Rotate *Rotate     `json:"rotate,omitempty"`
 	Revoke *Revoke     `json:"revoke,omitempty"`
 	Return *Return     `json:"return,omitempty"`
+	Plan   *EditPlan   `json:"plan,omitempty"`
 	Pool   *EditPool   `json:"pool,omitempty"`
 	Use    *Use        `json:"use,omitempty"`
 }

@@ -50,6 +50,7 @@ type State struct {
 	kept    map[string]*policy.NodeID
 	tokens  map[string]*policy.Token
 	pools   map[string]*policy.Pool
+	plans   map[string]plan // by the ID of their project
 	// projects is replaced, never modified.
 	projects map[string]*policy.Project
 	live     map[string]*policy.Run
@@ -86,7 +87,7 @@ func (s *State) load() error {
 	s.projects, errs[6] = all[string, policy.Project](&s.store, bucketProjects)
 	s.tokens, errs[7] = all[string, policy.Token](&s.store, bucketTokens)
 	s.pools, errs[8] = all[string, policy.Pool](&s.store, bucketPools)
-	if err := errors.Join(errs[:]...); err != nil {
+	if err := errors.Join(append(errs[:], s.loadPlans())...); err != nil {
 		return err
 	}
 	s.running = map[string]*policy.Run{}

@@ -27,6 +27,8 @@ const (
 	bucketRemoved  = "removed"  // node ID → name
 	bucketInvites  = "invites"  // fingerprint → Invite
 	bucketProjects = "projects" // name → policy.Project
+	bucketPlans    = "plans"    // project ID → planRecord
+	bucketTasks    = "tasks"    // project ID/place → policy.Task
 	bucketPools    = "pools"    // name → policy.Pool
 	bucketTokens   = "tokens"   // token ID → policy.Token
 	bucketSecrets  = "secrets"  // name → Secret

@@ -3,6 +3,7 @@ package policy
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -52,6 +53,10 @@ type Order struct {
 	EnvNames []string `json:"env_names,omitempty"`
 	// SealedEnv holds the variables' values, encrypted under a key that only trusted nodes have.
 	SealedEnv []byte `json:"sealed_env,omitempty"`
+	// Task or Feature is set if the run is for one, and Inherits has the work that it starts from.
+	Task     *TaskRef `json:"task,omitempty"`
+	Feature  string   `json:"feature,omitempty"`
+	Inherits []Work   `json:"inherits,omitempty"`
 	// Submitted is mesh time or, for an offline run, the submitting node's.
 	Submitted time.Time `json:"submitted"`
 }
@@ -80,6 +85,12 @@ type Run struct {
 	// AuditSeq is the audit row of the run's latest change of state.
 	AuditSeq uint64 `json:"audit_seq"`
 }
+
+// RunIDLen is the length of a run's ID, unless it is an offline one or of a group.
+const RunIDLen = 6
+
+// RunID returns the nth choice of an ID for the order with this key.
+func RunID(key string, n int) string { return DeriveID(RunIDLen, key, strconv.Itoa(n)) }
 
 // MemberID names the nth run of a group, counted from 1.
 func MemberID(group string, n int) string { return fmt.Sprintf("%s-%d", group, n) }
@@ -259,6 +270,8 @@ type Outcome struct {
 	// Pushed is the branch that the changes went to on the forge, and PullRequest the address of one for it.
 	Pushed      string `json:"pushed,omitempty"`
 	PullRequest string `json:"pull_request,omitempty"`
+	// Task is what the run said of its task.
+	Task *TaskReport `json:"task,omitempty"`
 	// Blocked lists the hosts that the egress proxy denied.
 	Blocked []Blocked `json:"blocked,omitempty"`
 }
@@ -284,7 +297,7 @@ func (o *Outcome) Check() error {
 	strange := func(f File) bool { return !f.Valid() }
 	if !slices.Contains([]RunState{Exited, Failed, Killed, Lost}, o.State) ||
 		o.ExitCode < 0 || o.ExitCode > 255 || len(o.Files) > mostFiles || slices.ContainsFunc(o.Files, strange) ||
-		o.Changes != nil && o.Changes.Validate() != nil {
+		o.Changes != nil && o.Changes.Validate() != nil || o.Task != nil && o.Task.Tame(strings.Clone) != nil {
 		return Refuse(Invalid, "the outcome is malformed")
 	}
 	return nil

@@ -12,6 +12,8 @@ import (
 // Spec is what a run asks for. It is stored and audited, so it has no place for a secret.
 type Spec struct {
 	Argv []string `json:"argv"`
+	// Harness names a coding agent, whose prompt is then all of Argv.
+	Harness string `json:"harness,omitempty"`
 
 	Node   string            `json:"node,omitempty"`
 	Labels map[string]string `json:"labels,omitempty"`

@@ -24,6 +24,8 @@ type RunRequest struct {
 	Env map[string]string `json:"env,omitempty"`
 	// Each makes a group, with one run an item.
 	Each []string `json:"each,omitempty"`
+	// Feature names one to continue. The run starts from its snapshot and its work, whatever source the request has.
+	Feature string `json:"feature,omitempty"`
 	// Key makes the request safe to repeat: the same caller and key give the same run.
 	Key string `json:"idempotency_key,omitempty"`
 }
@@ -60,7 +62,9 @@ type Run struct {
 	policy.Spec
 	EnvNames []string `json:"env_names,omitempty"`
 	// Grants names those of its project that the run holds.
-	Grants []string `json:"grants,omitempty"`
+	Grants  []string `json:"grants,omitempty"`
+	Task    string   `json:"task,omitempty"`
+	Feature string   `json:"feature,omitempty"`
 	// Tokens is what all its attempts have used of models.
 	Tokens policy.Tokens `json:"tokens,omitzero"`
 	Group  string        `json:"group,omitempty"`
@@ -134,6 +138,7 @@ func RunOf(r *policy.Run, roster *policy.Roster) *Run {
 		Caller: r.Caller.String(), Project: r.Project.Name, Spec: r.Spec, EnvNames: r.EnvNames, Group: r.Group, Item: r.Item,
 		Submitted: r.Submitted, Ended: r.Ended, Stop: r.Stop, InputCopies: names(r.InputHolders), Version: r.AuditSeq,
 	}
+	view.Task, view.Feature = cmp.Or(r.Task, &policy.TaskRef{}).ID, r.Feature
 	for _, g := range r.Project.Grants {
 		if !slices.Contains(view.Grants, g.Name) {
 			view.Grants = append(view.Grants, g.Name)

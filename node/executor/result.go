@@ -58,7 +58,7 @@ func (a *attempt) collect(out *policy.Outcome) string {
 		return err.Error()
 	}
 	var refusals []string
-	for _, step := range []func(*policy.Outcome) error{a.collectChanges, a.collectOutputs, a.pushChanges} {
+	for _, step := range []func(*policy.Outcome) error{a.readReport, a.collectChanges, a.collectOutputs, a.pushChanges} {
 		if err := step(out); err != nil {
 			refusals = append(refusals, err.Error())
 		}

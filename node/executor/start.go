@@ -3,6 +3,7 @@ package executor
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"os"
@@ -37,7 +38,7 @@ func (a *attempt) start(assignment *mesh.Assignment) *policy.Outcome {
 		err = a.borrow(ctx)
 	}
 	if a.openDoor(); err == nil {
-		err = a.prepare(ctx, &job)
+		err = a.prepare(ctx, &job, assignment.Seed)
 	}
 	if err == nil && r.Latest().Lease != nil && host.Uptime() >= a.lease.times.Renew {
 		err = a.borrow(ctx) // the workspace took long
@@ -71,7 +72,7 @@ func (a *attempt) start(assignment *mesh.Assignment) *policy.Outcome {
 	case a.superseded.Err() != nil:
 		return ended(policy.Lost, "its claim ended before it started")
 	}
-	return ended(policy.Failed, "%v", err)
+	return unprepared(err)
 }
 
 func (a *attempt) job(env map[string]string) drivers.Job {
@@ -104,7 +105,7 @@ func (a *attempt) needsTree() bool {
 }
 
 // prepare brings the attempt's input to this node and lays out its folder.
-func (a *attempt) prepare(ctx context.Context, job *drivers.Job) (err error) {
+func (a *attempt) prepare(ctx context.Context, job *drivers.Job, seed *policy.Seed) (err error) {
 	if !a.needsTree() {
 		return nil
 	}
@@ -117,6 +118,12 @@ func (a *attempt) prepare(ctx context.Context, job *drivers.Job) (err error) {
 		if err := persist(ctx, func() error { return a.store.FetchSource(ctx, a.current().InputHolders, r.ID, r.Project.ID, *source) }); err != nil {
 			return err
 		}
+	}
+	if req.Legacies, err = a.fetchLegacies(ctx); err != nil {
+		return err
+	}
+	if seed != nil {
+		req.Seed, _ = json.MarshalIndent(seed, "", " ") // plain data
 	}
 	if cp := r.Checkpoint(); cp != nil {
 		from := mesh.AttemptID{Run: r.ID, Number: cp.Attempt}

@@ -48,6 +48,8 @@ type AttemptID struct {
 type Assignment struct {
 	Run *policy.Run       `json:"run"`
 	Env map[string]string `json:"env,omitempty"`
+	// Seed is set for the run of a task.
+	Seed *policy.Seed `json:"seed,omitempty"`
 	// Valid is an uptime of the node's at which the claim is known to have held, or zero.
 	Valid time.Duration `json:"valid,omitempty"`
 }

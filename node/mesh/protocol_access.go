@@ -8,7 +8,7 @@ import (
 // What the leader answers about who may do what.
 const (
 	ManageProject Method[ManageProjectRequest, struct{}] = "manage-project"
-	// Entitled refuses unless a user of some node may read a run.
+	// Entitled refuses unless some node has a user who may read a run, or an attempt that starts from its work.
 	Entitled  Method[EntitledRequest, struct{}]       = "entitled"
 	Tokens    Method[policy.Caller, []*policy.Token]  = "tokens"
 	EditToken Method[EditTokenRequest, *policy.Token] = "edit-token"

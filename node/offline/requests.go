@@ -31,8 +31,8 @@ type haltRequest struct {
 
 // Submit starts a run on the node that it names, or returns the run that the same request started before.
 func (l *Ledger) Submit(ctx context.Context, req mesh.SubmitRequest) (*policy.Run, error) {
-	if req.Project != "" || req.Each != nil || req.Pool != "" {
-		return nil, policy.Refuse(policy.Invalid, "an offline run takes none of --project, --each and --pool, which need the leader")
+	if req.Project != "" || req.Each != nil || req.Pool != "" || req.Feature != "" {
+		return nil, policy.Refuse(policy.Invalid, "an offline run takes no project, items, pool or feature, which need the leader")
 	}
 	roster := l.mesh.Roster()
 	order, err := policy.NewOrder(req.Caller, policy.Project{}, req.Spec, roster)

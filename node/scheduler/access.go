@@ -70,6 +70,11 @@ func (t *term) amend(list []policy.Principal, add, drop []string, what string) (
 }
 
 func (t *term) entitled(_ context.Context, _ *policy.Node, req mesh.EntitledRequest) (struct{}, error) {
+	if slices.ContainsFunc(t.state.Running(), func(r *policy.Run) bool {
+		return r.Current().Node == req.Node && slices.ContainsFunc(r.Inherits, func(w policy.Work) bool { return w.Run == req.Run })
+	}) {
+		return struct{}{}, nil
+	}
 	r, err := t.state.Run(req.Run)
 	if err == nil && (r == nil || !t.state.Roster().ReadersOn(req.Node, r, t.state.Projects()[r.Project.Name])) {
 		err = policy.Refuse(policy.Forbidden, "no user of that node may read the run")

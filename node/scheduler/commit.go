@@ -89,7 +89,7 @@ func (t *term) gather(first proposal) []proposal {
 func large(cmd consensus.Command) bool {
 	const small = 16 << 10
 	if cmd.Submit == nil {
-		return cmd.Stop != nil && len(cmd.Stop.Runs) > 1 || cmd.Expire != nil || cmd.Register != nil || cmd.Project != nil || cmd.Secret != nil
+		return cmd.Stop != nil && len(cmd.Stop.Runs) > 1 || cmd.Expire != nil || cmd.Register != nil || cmd.Project != nil || cmd.Secret != nil || cmd.Plan != nil
 	}
 	size := len(cmd.Submit.Order.SealedEnv) + len(cmd.Submit.Order.Project.Grants)*small
 	for _, text := range slices.Concat(cmd.Submit.Order.Spec.Argv, cmd.Submit.Order.Spec.Setup, cmd.Submit.Items) {

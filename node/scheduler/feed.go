@@ -80,7 +80,11 @@ func (t *term) sendUpdates(ctx context.Context, id policy.NodeID, p *peer, s *tr
 			if err != nil {
 				return err
 			}
-			u.Orders.Assign, sent[r.ID] = append(u.Orders.Assign, mesh.Assignment{Run: r, Env: env, Valid: valid}), r
+			assignment := mesh.Assignment{Run: r, Env: env, Valid: valid}
+			if r.Task != nil && sent[r.ID] == nil {
+				assignment.Seed = t.state.Plan(r.Project.ID).SeedFor(r.Project.Name, r.Task.ID)
+			}
+			u.Orders.Assign, sent[r.ID] = append(u.Orders.Assign, assignment), r
 		}
 		if u.Roster != nil || dropped || len(u.Orders.Assign) > 0 {
 			if err := transport.WriteMessage(s, u); err != nil {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/cloopd/cloopd/consensus"
+	"github.com/cloopd/cloopd/node/api"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/policy"
 )
@@ -21,6 +22,15 @@ func (t *term) namedProject(caller policy.Caller, name string) (policy.Project, 
 		return policy.Project{}, err
 	}
 	return p, nil
+}
+
+// usedProject returns the project that a request means, if the caller may use it.
+func (t *term) usedProject(caller policy.Caller, ref api.ProjectRef) (policy.Project, error) {
+	if ref.Project != "" {
+		return t.namedProject(caller, ref.Project)
+	}
+	p := policy.PrivateProject(caller, ref.Repository)
+	return p, caller.MayUse(p)
 }
 
 func (t *term) knownProject(name string) (*policy.Project, error) {

@@ -72,7 +72,7 @@ func (r reader) resolve(caller policy.Caller, ref string) (string, error) {
 		return "", noSuchRun(ref)
 	}
 	// The ID of an offline run is longer than the others.
-	if len(ref) >= runIDLen {
+	if len(ref) >= policy.RunIDLen {
 		if order, err := r.state.Order(ref); order != nil || err != nil {
 			return ref, err
 		}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strconv"
 
 	"github.com/cloopd/cloopd/consensus"
 	"github.com/cloopd/cloopd/node/api"
@@ -13,15 +12,10 @@ import (
 	"github.com/cloopd/cloopd/policy"
 )
 
-const runIDLen = 6
-
 // order vets a request and returns it as the state will keep it.
 func (t *term) order(from *policy.Node, req *mesh.SubmitRequest) (order policy.Order, err error) {
 	caller := t.vouch(req.Caller, from)
-	project := policy.PrivateProject(caller, req.Repository)
-	if err = caller.MayUse(project); req.Project != "" {
-		project, err = t.namedProject(caller, req.Project)
-	}
+	project, err := t.usedProject(caller, req.ProjectRef)
 	if pool := t.state.Pools()[req.Pool]; pool != nil {
 		err = cmp.Or(err, pool.Admit(&req.Spec))
 	} else if req.Pool != "" {
@@ -32,6 +26,9 @@ func (t *term) order(from *policy.Node, req *mesh.SubmitRequest) (order policy.O
 	}
 	if err != nil {
 		return order, err
+	}
+	if order.Feature = req.Feature; req.Feature != "" && (req.Each != nil || req.Workspace.Source == nil || order.Spec.WriteBack == policy.WriteBackNone) {
+		return order, policy.Refuse(policy.Invalid, "a feature's run is one run that starts from a checkout and writes back")
 	}
 	order.Platform = from.Facts.Platform
 	order.EnvNames = slices.Sorted(maps.Keys(req.Env))
@@ -54,14 +51,19 @@ func (t *term) verdicts(r *policy.Run) policy.Explanation {
 	return fleet.Explain(new(policy.NeedOf(r)))
 }
 
-func (t *term) submit(ctx context.Context, from *policy.Node, req mesh.SubmitRequest) (*api.Run, error) {
-	order, err := t.order(from, &req)
-	if err != nil {
-		return nil, err
-	}
+func (t *term) submission(from *policy.Node, req *mesh.SubmitRequest) (*consensus.Submit, error) {
+	order, err := t.order(from, req)
 	cmd := &consensus.Submit{Order: order, Items: req.Each}
 	if order.Spec.Workspace.Source != nil {
 		cmd.InputHolders = t.holders(from, from.ID, req.InputHolders)
+	}
+	return cmd, err
+}
+
+func (t *term) submit(ctx context.Context, from *policy.Node, req mesh.SubmitRequest) (*api.Run, error) {
+	cmd, err := t.submission(from, &req)
+	if err != nil {
+		return nil, err
 	}
 	return t.enter(ctx, cmd, req.Key)
 }
@@ -77,32 +79,30 @@ func (t *term) holders(from *policy.Node, origin policy.NodeID, others []policy.
 	return holders
 }
 
-// enter names and commits a submission, unless one with this key is there already.
-func (t *term) enter(ctx context.Context, cmd *consensus.Submit, key string) (*api.Run, error) {
+// name gives a submission its key and a free ID, or the ID that it has had before, which it then reports.
+func (t *term) name(cmd *consensus.Submit, key string) (repeat bool, err error) {
 	cmd.Order.Key = mesh.OrderKey(cmd.Order.Caller, key)
-	cmd.Order.Spec.Offline = false // the retry of an offline run is an ordinary one
-	r := reader{state: t.state}
 	for n := 0; ; n++ {
-		cmd.ID = policy.DeriveID(runIDLen, cmd.Order.Key, strconv.Itoa(n))
-		taken, err := t.state.Order(cmd.ID)
-		if err != nil {
-			return nil, err
-		}
-		if taken == nil {
-			break
-		}
-		if taken.Key == cmd.Order.Key {
-			return r.view(cmd.ID)
+		cmd.ID = policy.RunID(cmd.Order.Key, n)
+		if taken, err := t.state.Order(cmd.ID); taken == nil || taken.Key == cmd.Order.Key {
+			return taken != nil, err
 		}
 	}
-	err := t.admit(&cmd.Order)
-	if err == nil {
-		err = t.propose(ctx, consensus.Command{Actor: cmd.Order.Caller.String(), Submit: cmd})
+}
+
+// enter names and commits a submission, unless one with this key is there already.
+func (t *term) enter(ctx context.Context, cmd *consensus.Submit, key string) (*api.Run, error) {
+	cmd.Order.Spec.Offline = false // the retry of an offline run is an ordinary one
+	repeat, err := t.name(cmd, key)
+	if err == nil && !repeat {
+		if err = t.admit(&cmd.Order); err == nil {
+			err = t.propose(ctx, consensus.Command{Actor: cmd.Order.Caller.String(), Submit: cmd})
+		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	return r.view(cmd.ID)
+	return reader{state: t.state}.view(cmd.ID)
 }
 
 // admit refuses an order that no executor could take. Those of a pool are yet to come.
@@ -138,6 +138,10 @@ func (t *term) retry(ctx context.Context, from *policy.Node, req mesh.RetryReque
 	}
 	for _, r := range runs {
 		switch {
+		case r.Task != nil:
+			return nil, policy.Refuse(policy.Conflict, "run %s is that of a task", r.ID).Hint("cloopd task reset %s --project %s", r.Task.ID, r.Project.Name)
+		case len(r.Attempts) == 0 && r.State == policy.Exited:
+			return nil, policy.Refuse(policy.Conflict, "run %s only records a snapshot", r.ID)
 		case r.State == policy.Quarantined:
 			return nil, policy.Refuse(policy.Conflict, "run %s is in quarantine", r.ID).Hint("cloopd quarantine release %s", r.ID)
 		case r.Spec.Offline && len(r.EnvNames) > 0:

@@ -18,7 +18,7 @@ type route struct {
 // with a particular run or project is decided where that is looked up.
 func (s *Server) routes() map[string]route {
 	all := map[string]route{}
-	for _, some := range []map[string]route{s.runRoutes(), s.meshRoutes(), s.projectRoutes(), s.accessRoutes(), s.secretRoutes(), s.poolRoutes()} {
+	for _, some := range []map[string]route{s.runRoutes(), s.meshRoutes(), s.projectRoutes(), s.accessRoutes(), s.secretRoutes(), s.poolRoutes(), s.planRoutes()} {
 		maps.Copy(all, some)
 	}
 	return all

@@ -15,27 +15,32 @@ import (
 	"github.com/cloopd/cloopd/policy"
 )
 
-// request reads a run request and vets what only this node can.
 func (s *Server) request(c *call) (req mesh.SubmitRequest, err error) {
 	req.Caller = c.caller
 	if err := c.decode(&req.RunRequest); err != nil {
 		return req, err
 	}
+	err = s.vet(&req)
+	return req, err
+}
+
+// vet refuses what only this node can tell is wrong with a request, and gives it a key.
+func (s *Server) vet(req *mesh.SubmitRequest) (err error) {
 	if _, err := req.Complete(); err != nil {
-		return req, err
+		return err
 	}
 	if req.Each != nil && len(req.Each) == 0 {
-		return req, policy.Refuse(policy.Invalid, "the list of items is empty")
+		return policy.Refuse(policy.Invalid, "the list of items is empty")
 	}
-	if w := &req.Workspace; w.Kind == policy.WorkspaceBind && c.caller.Login != nil || req.Offline && c.caller.Login != nil {
-		return req, policy.Refuse(policy.Forbidden, "a bind workspace and an offline run are for the machine's own users, and %s is none", c.caller)
+	if w := &req.Workspace; w.Kind == policy.WorkspaceBind && req.Caller.Login != nil || req.Offline && req.Caller.Login != nil {
+		return policy.Refuse(policy.Forbidden, "a bind workspace and an offline run are for the machine's own users, and %s is none", req.Caller)
 	} else if w.Kind == policy.WorkspaceBind {
-		if w.Path, err = s.Store.Sources.CheckBind(w.Path, workspace.Owner{UID: c.caller.UID, GID: c.caller.GID}); err != nil {
-			return req, policy.Refuse(policy.Forbidden, "%v", err)
+		if w.Path, err = s.Store.Sources.CheckBind(w.Path, workspace.Owner{UID: req.Caller.UID, GID: req.Caller.GID}); err != nil {
+			return policy.Refuse(policy.Forbidden, "%v", err)
 		}
 	}
 	req.Key = cmp.Or(req.Key, rand.Text())
-	return req, nil
+	return nil
 }
 
 func (s *Server) explain(c *call) error {
@@ -55,7 +60,7 @@ func (s *Server) submit(c *call) error {
 		return c.created(s.submitOffline(c.Context(), req))
 	}
 	var run *api.Run
-	if req.Workspace.Source != nil {
+	if req.Workspace.Source != nil && req.Feature == "" {
 		req.InputHolders, err = s.secureInput(c.Context(), &req)
 	}
 	if err == nil {

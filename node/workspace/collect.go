@@ -147,7 +147,7 @@ func (c *collection) takeCommits(ctx context.Context) (squashed bool, err error)
 		return false, ctx.Err()
 	case errors.As(err, &refused) && refused.Reason != policy.WriteBackAncestry:
 		return false, err
-	case err != nil:
+	case err != nil || c.committedTaskFile(history):
 		return true, nil
 	}
 	c.history = history
@@ -182,7 +182,7 @@ func (c *collection) finalFiles(ctx context.Context) ([]git.Entry, error) {
 			untracked = append(untracked, e)
 		}
 	}
-	edits = append(git.Edit(edits, untracked), untracked...)
+	edits = slices.DeleteFunc(append(git.Edit(edits, untracked), untracked...), func(e git.Entry) bool { return c.isTaskFile(e.Path) })
 	if err := policy.VetCounts(0, len(edits)); err != nil {
 		return nil, err
 	}

@@ -27,6 +27,9 @@ type Request struct {
 	Caller *Owner
 	// Checkpoint is a file from Tree.Checkpoint to start from, or empty.
 	Checkpoint string
+	// Legacies is the work that a checkout starts from, and Seed, if set, the content of policy.TaskStateFile.
+	Legacies []Legacy
+	Seed     []byte
 	// Unboxed is for a workload with no sandbox. Its tree belongs to the daemon's user, and it shares
 	// no tree and no cache with sandboxes, which could leave something there for it to run.
 	Unboxed bool
@@ -70,6 +73,8 @@ type record struct {
 	Unboxed bool  `json:"unboxed,omitempty"`
 	// Resumed says that the attempt started from a checkpoint.
 	Resumed bool `json:"resumed,omitempty"`
+	// Seeded says that it is a task's.
+	Seeded bool `json:"seeded,omitempty"`
 	// Snapshot is the manifest that a checkout or git workspace was made from.
 	Snapshot git.ID `json:"snapshot,omitempty"`
 	// Prepared is a Unix time. It dates the closing commit, so that Collect can be repeated.
@@ -196,10 +201,17 @@ func (t *Tree) prepare(ctx context.Context, p *project, req Request) error {
 	if t.Unboxed && t.store.opts.Cache == "" {
 		t.Cache = ""
 	}
-	if from != nil || t.Subdir != "." {
-		if err := t.furnish(from); err != nil {
-			return err
-		}
+	if len(req.Legacies) > 0 {
+		err = t.inherit(ctx, p, req.Legacies, from != nil)
+	}
+	if err == nil && (from != nil || t.Subdir != ".") {
+		err = t.furnish(from)
+	}
+	if err == nil && req.Seed != nil {
+		err = t.sow(req.Seed)
+	}
+	if err != nil {
+		return err
 	}
 	data, err := json.Marshal(t.record)
 	if err != nil {
