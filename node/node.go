@@ -23,6 +23,7 @@ import (
 	"github.com/cloopd/cloopd/node/scheduler"
 	"github.com/cloopd/cloopd/node/server"
 	"github.com/cloopd/cloopd/node/store"
+	"github.com/cloopd/cloopd/node/web"
 	"github.com/cloopd/cloopd/node/workspace"
 	"github.com/cloopd/cloopd/policy"
 	"github.com/cloopd/cloopd/transport"
@@ -57,6 +58,8 @@ type daemon struct {
 	id      *datadir.Identity
 	sandbox drivers.Driver
 	offers  *executor.Offers
+	// web is nil without api-listen.
+	web *web.Shared
 }
 
 func open(opts Options) (d *daemon, err error) {
@@ -90,6 +93,12 @@ func Run(ctx context.Context, opts Options) error {
 	gid, err := socketGroup(d.config.Group)
 	if err != nil {
 		return err
+	}
+	if d.config.APIListen != "" {
+		if d.web, err = web.ListenShared(d.dir, &d.config.Config, d.Log); err != nil {
+			return err
+		}
+		defer d.web.Close()
 	}
 	d.Hide = append(d.Hide, d.dir.Path())
 	if err := d.openDrivers(); err != nil {
@@ -192,9 +201,12 @@ func (d *daemon) serve(ctx context.Context, m *mesh.Mesh, gid int) (err error) {
 	var parts sync.WaitGroup
 	defer parts.Wait()
 	defer stop()
-	failed := make(chan error, 1)
+	failed := make(chan error, 2)
 	parts.Go(func() {
 		awaitRoster(running, m)
+		if d.web != nil {
+			parts.Go(func() { failed <- d.web.Serve(running, api) })
+		}
 		failed <- api.Serve(running, socket)
 	})
 	parts.Go(func() { api.Replica.Run(running) })

@@ -10,7 +10,6 @@ import (
 	"runtime"
 	"runtime/debug"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -81,7 +80,7 @@ func (c *cli) root() *cobra.Command {
 		{"Results:", []*cobra.Command{c.fetchCommand(), c.diffCommand(), c.applyCommand(), c.getCommand()}},
 		{"What runs may have:", []*cobra.Command{c.executorCommand(), c.projectCommand(), c.secretCommand(), c.grantCommand(), c.leaseCommand(), c.egressCommand()}},
 		{"Who may do what:", []*cobra.Command{c.whoamiCommand(), c.tokenCommand(), c.personCommand()}},
-		{"The mesh:", []*cobra.Command{c.devCommand(), c.upCommand(), c.inviteCommand(), c.statusCommand(), c.nodeCommand(), c.meshCommand(), c.auditCommand(), c.gcCommand()}},
+		{"The mesh:", []*cobra.Command{c.devCommand(), c.upCommand(), c.inviteCommand(), c.statusCommand(), c.uiCommand(), c.nodeCommand(), c.meshCommand(), c.auditCommand(), c.gcCommand()}},
 		{"Pools:", []*cobra.Command{c.poolCommand(), c.runnerCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
@@ -135,9 +134,7 @@ func parent(use, short string, children ...*cobra.Command) *cobra.Command {
 
 func (c *cli) connect() (err error) {
 	if c.client == nil {
-		if c.client, err = client.Locate(c.ctx, c.dir); err == nil {
-			c.client.Token = strings.TrimSpace(os.Getenv("CLOOP_TOKEN"))
-		}
+		c.client, err = client.Connect(c.ctx, c.dir)
 	}
 	return err
 }

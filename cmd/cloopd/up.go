@@ -96,6 +96,7 @@ func (c *cli) upCommand() *cobra.Command {
 	f.BoolVar(&config.Metered, "metered", false, "keep idle traffic low")
 	f.BoolVar(&config.EgressViaVoter, "egress-via-voter", false, "send runs' web traffic through a voter, for a machine without Internet")
 	f.StringVar(&config.Group, "group", "", "let the users of this `group` run work")
+	f.AddFlagSet(webFlags(&config))
 	f.BoolVarP(&verbose, "verbose", "v", false, "log in detail")
 	f.BoolVar(&underDev, "dev", false, "")
 	f.BoolVar(&ephemeral, "ephemeral", false, "")

@@ -54,6 +54,17 @@ type Config struct {
 	EgressViaVoter bool `yaml:"egress-via-voter"`
 	// Group names the users who may run work through the socket.
 	Group string `yaml:"group"`
+	// APIListen, if it is set, is the address of the shared listener. Package web checks it and the keys below.
+	APIListen       string            `yaml:"api-listen"`
+	APIHost         List              `yaml:"api-host"`
+	APICert         string            `yaml:"api-cert"`
+	APIKey          string            `yaml:"api-key"`
+	OIDCIssuer      string            `yaml:"oidc-issuer"`
+	OIDCClientID    string            `yaml:"oidc-client-id"`
+	OIDCSecretFile  string            `yaml:"oidc-secret-file"`
+	OIDCRole        map[string]string `yaml:"oidc-role"`
+	OIDCGroupsClaim string            `yaml:"oidc-groups-claim"`
+	OIDCScope       List              `yaml:"oidc-scope"`
 }
 
 // List is a list of text that may be written as its one entry.

@@ -29,6 +29,8 @@ const (
 	IdentityFile = "identity.json"
 	KeysFile     = "keys.json"
 	RosterFile   = "roster.json"
+	APICertFile  = "api.crt"
+	APIKeyFile   = "api.key"
 	BallastFile  = "ballast"
 	RaftDir      = "raft"
 	NetworkDir   = "network"

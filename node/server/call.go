@@ -29,7 +29,11 @@ type call struct {
 
 // decode reads the JSON body into v. An empty body leaves v as it is.
 func (c *call) decode(v any) error {
-	decoder := json.NewDecoder(http.MaxBytesReader(c.w, c.Body, api.MaxRequestBytes))
+	return decodeJSON(http.MaxBytesReader(c.w, c.Body, api.MaxRequestBytes), v)
+}
+
+func decodeJSON(r io.Reader, v any) error {
+	decoder := json.NewDecoder(r)
 	decoder.DisallowUnknownFields()
 	err := decoder.Decode(v)
 	if err == nil {
@@ -109,8 +113,13 @@ func (c *call) fail(err error) {
 	if c.streaming || c.Context().Err() != nil {
 		panic(http.ErrAbortHandler)
 	}
+	WriteFailure(c.w, err)
+}
+
+// WriteFailure replies with an error, as the API does.
+func WriteFailure(w http.ResponseWriter, err error) {
 	refusal := policy.AsRefusal(err)
-	c.send(cmp.Or(map[policy.Code]int{
+	(&call{w: w}).send(cmp.Or(map[policy.Code]int{
 		policy.Invalid: http.StatusBadRequest, policy.Unauthenticated: http.StatusUnauthorized, policy.Forbidden: http.StatusForbidden, policy.NotFound: http.StatusNotFound,
 		policy.Conflict: http.StatusConflict, policy.Occupied: http.StatusConflict, policy.TooLarge: http.StatusRequestEntityTooLarge,
 		policy.Unplaceable: http.StatusUnprocessableEntity, policy.Unavailable: http.StatusServiceUnavailable,

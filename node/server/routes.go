@@ -18,7 +18,10 @@ type route struct {
 // with a particular run or project is decided where that is looked up.
 func (s *Server) routes() map[string]route {
 	all := map[string]route{}
-	for _, some := range []map[string]route{s.runRoutes(), s.meshRoutes(), s.projectRoutes(), s.accessRoutes(), s.secretRoutes(), s.poolRoutes(), s.planRoutes()} {
+	for _, some := range []map[string]route{
+		s.runRoutes(), s.meshRoutes(), s.projectRoutes(), s.accessRoutes(), s.secretRoutes(),
+		s.poolRoutes(), s.planRoutes(), s.webRoutes(),
+	} {
 		maps.Copy(all, some)
 	}
 	return all

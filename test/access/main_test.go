@@ -4,7 +4,6 @@
 package access
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/cloopd/cloopd/node/api"
@@ -13,22 +12,6 @@ import (
 )
 
 func TestMain(m *testing.M) { rig.Main(m) }
-
-func want[T comparable](t *testing.T, what string, got, wanted T) {
-	t.Helper()
-	if got != wanted {
-		t.Errorf("%s: got %v, want %v", what, got, wanted)
-	}
-}
-
-func has(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("%q is not in:\n%s", part, text)
-		}
-	}
-}
 
 // grant stores a secret and grants it to a project.
 func grant(admin *rig.Node, project, name, kind, value string, flags ...string) {

@@ -28,13 +28,13 @@ func TestDelivery(t *testing.T) {
 	run := func(script string, flags ...string) *rig.Command {
 		return a.CLI(append(append([]string{"run", "--project", "p", "--node", "b"}, flags...), "--", "sh", "-c", script)...)
 	}
-	want(t, "the values", run(`[ "$TOKEN" = the-token-$(echo value) ] && wc -c <$CERT && stat -fc %T $CERT && ! (echo >>$CERT) 2>/dev/null && grep -c auths $DOCKER_CONFIG/config.json`).OK(), "35\ntmpfs\n1")
+	rig.Equal(t, "the values", run(`[ "$TOKEN" = the-token-$(echo value) ] && wc -c <$CERT && stat -fc %T $CERT && ! (echo >>$CERT) 2>/dev/null && grep -c auths $DOCKER_CONFIG/config.json`).OK(), "35\ntmpfs\n1")
 	log := run(`echo $TOKEN; echo "x$TOKEN" | base64; tail -1 $CERT; cat $DOCKER_CONFIG/config.json`).OK()
-	has(t, log, "[redacted TOKEN]\n", "[redacted CERT]", "[redacted hub]")
-	want(t, "with --secret", run(`echo ${TOKEN:+token} ${CERT:+cert}`, "--secret", "CERT").OK(), "cert")
-	want(t, "with --no-secrets", run(`echo ${TOKEN:+token}${CERT:+cert}none`, "--no-secrets").OK(), "none")
+	rig.Contains(t, log, "[redacted TOKEN]\n", "[redacted CERT]", "[redacted hub]")
+	rig.Equal(t, "with --secret", run(`echo ${TOKEN:+token} ${CERT:+cert}`, "--secret", "CERT").OK(), "cert")
+	rig.Equal(t, "with --no-secrets", run(`echo ${TOKEN:+token}${CERT:+cert}none`, "--no-secrets").OK(), "none")
 	run("true", "--secret", "OTHER").Exits(125, "cloopd secret grant OTHER --project p")
-	want(t, "in another project", a.CLI("run", "--project", "q", "--", "sh", "-c", "echo x$TOKEN").OK(), "x")
+	rig.Equal(t, "in another project", a.CLI("run", "--project", "q", "--", "sh", "-c", "echo x$TOKEN").OK(), "x")
 	m.Node("b").CLI("run", "--project", "p", "--", "true").Exits(125, "belongs to root@a")
 
 	for says, c := range map[string]*rig.Command{
@@ -73,7 +73,7 @@ func TestRevocation(t *testing.T) {
 	a.CLI("secret", "add", "CERT", "--replace").Input("a longer value").OK()
 	a.AwaitLog(file, "14 has")
 	a.CLI("lease", "revoke", variable).Exits(0, "was killed")
-	has(t, ended(a, variable).Reason, "revoking its lease")
+	rig.Contains(t, ended(a, variable).Reason, "revoking its lease")
 
 	b.Kill() // a later daemon takes the lease up
 	b.Up()
@@ -99,7 +99,7 @@ func TestRevocation(t *testing.T) {
 	brief := a.Detach(watcher, "--project", "brief")
 	a.AwaitLog(brief, "lacks")
 	awaitLease(a, brief, policy.LeaseRevoked)
-	has(t, a.CLI("audit", "export", "-").OK(), "lease.issue", "lease.revoke", "lease.return", "grant.expire", "secret.replace")
+	rig.Contains(t, a.CLI("audit", "export", "-").OK(), "lease.issue", "lease.revoke", "lease.return", "grant.expire", "secret.replace")
 }
 
 func TestLeaseOutlivesALeaderAndEndsByItself(t *testing.T) {
@@ -119,7 +119,7 @@ func TestLeaseOutlivesALeaderAndEndsByItself(t *testing.T) {
 		leases, _ := d.API.Leases(t.Context(), file)
 		return len(leases) > 0 && leases[0].Ends.Sub(first).Seconds() > 9
 	})
-	want(t, "the log so far", d.CLI("logs", file).OK(), "10 has")
+	rig.Equal(t, "the log so far", d.CLI("logs", file).OK(), "10 has")
 
 	both := len(d.Shims())
 	d.Freeze() // only the shims are left to keep the time
@@ -128,7 +128,7 @@ func TestLeaseOutlivesALeaderAndEndsByItself(t *testing.T) {
 		return rig.Exec(t, log, "grep", "-rq", "lacks").Code() == 0 && len(d.Shims()) == both/2
 	})
 	d.Thaw()
-	has(t, ended(d, variable).Attempts[0].Lost, "lease ran out")
+	rig.Contains(t, ended(d, variable).Attempts[0].Lost, "lease ran out")
 	d.AwaitLog(file, "lacks\n10 has")
 }
 
@@ -139,25 +139,25 @@ func TestKeysRotate(t *testing.T) {
 	grant(a, "p", "TOKEN", "env", "the-token-value")
 	use := func(n *rig.Node) {
 		t.Helper()
-		want(t, "the secret's length", n.CLI("run", "--project", "p", "--node", "d", "--", "sh", "-c", "echo ${#TOKEN}").OK(), "15")
+		rig.Equal(t, "the secret's length", n.CLI("run", "--project", "p", "--node", "d", "--", "sh", "-c", "echo ${#TOKEN}").OK(), "15")
 	}
 	keys := func(n *rig.Node) (k *datadir.Keys) {
 		return rig.JSON[*datadir.Keys](rig.Exec(t, n.Dir, "cat", datadir.KeysFile))
 	}
 	m.Node("b").Stop() // it misses the rotation
-	want(t, "the generation", rig.JSON[api.Rotated](a.CLI("mesh", "rotate-keys", "--json")).Generation, 1)
+	rig.Equal(t, "the generation", rig.JSON[api.Rotated](a.CLI("mesh", "rotate-keys", "--json")).Generation, 1)
 	use(a)
 	m.Node("b").Up()
 	m.Settle()
 	stolen := keys(c)
 	a.CLI("node", "demote", "c").Exits(0, "c could read the secret TOKEN")
 	use(a)
-	want(t, "generations that the demoted node lacks", len(keys(a).Later)-len(stolen.Later), 1)
+	rig.Equal(t, "generations that the demoted node lacks", len(keys(a).Later)-len(stolen.Later), 1)
 	a.CLI("secret", "add", "TOKEN", "--replace").Input("another-one-now").OK()
-	want(t, "exposed to", rig.JSON[[]api.Secret](a.CLI("secret", "ls", "--json"))[0].Exposed, "")
+	rig.Equal(t, "exposed to", rig.JSON[[]api.Secret](a.CLI("secret", "ls", "--json"))[0].Exposed, "")
 	a.CLI("node", "promote", "c").OK()
 	a.CLI("audit", "export", "trail").OK()
-	has(t, a.CLI("audit", "verify", "trail", "--json").OK(), m.Status().Mesh)
+	rig.Contains(t, a.CLI("audit", "verify", "trail", "--json").OK(), m.Status().Mesh)
 	a.Stop()
 	use(m.Node("b"))
 
@@ -221,7 +221,7 @@ func TestPlantedValuesAreNowhere(t *testing.T) {
 	first.PowerOff()
 	a.AwaitLog(id, "started 2")
 	m.Open("go")
-	want(t, "the run's state", ended(a, id).State, policy.Exited)
+	rig.Equal(t, "the run's state", ended(a, id).State, policy.Exited)
 	first.Up()
 	m.Settle()
 	submit(`echo "key=$TOKEN" >leak.txt`).Exits(125, "leak.txt", "TOKEN")
@@ -246,5 +246,5 @@ func TestPlantedValuesAreNowhere(t *testing.T) {
 	search()
 	vaults := rig.Exec(t, m.Dir, "grep", "-rlsFf", "-", "/dev/shm").Input(planted["env"] + "\n" + planted["file"] + "\n" + base64.StdEncoding.EncodeToString([]byte(planted["env"]))[:16])
 	vaults.Code()
-	want(t, "what is left in memory", vaults.Out(), "")
+	rig.Equal(t, "what is left in memory", vaults.Out(), "")
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -79,6 +80,24 @@ func Within(t testing.TB, limit time.Duration, what string, ok func() bool) {
 	for began := time.Now(); !ok(); time.Sleep(min(2*time.Millisecond+time.Since(began)/10, 200*time.Millisecond)) {
 		if time.Since(began) > limit {
 			t.Fatalf("gave up after %v on: %s", limit, what)
+		}
+	}
+}
+
+// Equal fails the test unless it got what it wants.
+func Equal[T comparable](t testing.TB, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+// Contains fails the test unless the text has each of the parts.
+func Contains(t testing.TB, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Errorf("%q is not in:\n%s", part, text)
 		}
 	}
 }
