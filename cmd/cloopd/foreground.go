@@ -176,6 +176,9 @@ func (c *cli) conclude(ctx context.Context, run *api.Run, from origin, once bool
 // landFor makes the run's branch, if this checkout is a place for it, and says where the changes are.
 func (c *cli) landFor(ctx context.Context, run *api.Run, from origin) (string, error) {
 	later := "cloopd fetch " + run.ID + " in a checkout of the repository makes the branch"
+	if run.Feature != "" {
+		return "cloopd feature land " + run.Feature + " makes the branch", nil
+	}
 	if from.repo == nil {
 		return later, nil
 	}

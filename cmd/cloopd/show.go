@@ -74,14 +74,14 @@ func describeRun(run *api.Run) (t table) {
 	t.field("item", "%s", run.Item)
 	t.field("submitted", "%s by %s", stamp(run.Submitted), run.Caller)
 	t.field("project", "%s", run.Project)
+	t.field("task", "%s", run.Task)
+	t.field("feature", "%s", run.Feature)
 	t.field("workspace", "%s", describeWorkspace(run))
 	t.field("asks for", "%s", describeNeeds(&run.Spec))
 	t.field("sandbox file", "%s", run.SandboxFile)
 	t.field("grants", "%s", strings.Join(run.Grants, " "))
 	t.field("variables", "%s", strings.Join(run.EnvNames, " "))
-	if run.Tokens != (policy.Tokens{}) {
-		t.field("model tokens", "%d in, %d of them cached; %d out", run.Tokens.Input, run.Tokens.Cached, run.Tokens.Output)
-	}
+	t.field("model tokens", "%s", tokenWords(run.Tokens))
 	t.field("on lost", "%s", run.OnLost)
 	if run.Stop != nil {
 		t.field("stop", "%s, asked by %s", run.Stop.Signal, run.Stop.By)

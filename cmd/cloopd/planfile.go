@@ -1,0 +1,67 @@
+package main
+
+import (
+	"errors"
+	"io"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/cloopd/cloopd/node/api"
+	"github.com/cloopd/cloopd/node/datadir"
+	"github.com/cloopd/cloopd/policy"
+)
+
+// commandLine is a list of arguments, or one line of shell.
+type commandLine []string
+
+func (c *commandLine) UnmarshalYAML(node *yaml.Node) error {
+	if node.Kind == yaml.ScalarNode {
+		*c = commandLine{"sh", "-ec", node.Value}
+		return nil
+	}
+	return node.Decode((*[]string)(c))
+}
+
+type fileTask struct {
+	ID, Title, Description, Harness, Check string
+
+	After   datadir.List
+	Command commandLine
+	Gate    bool
+}
+
+type planFile struct {
+	Goal, Instructions, Harness *string
+
+	Parallel *int
+	Budget   *int64
+	Tasks    []*fileTask
+}
+
+// parsePlan reads the text of a plan file. The mesh vets its tasks.
+func parsePlan(text string) (req api.PlanRequest, err error) {
+	var file planFile
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	decoder.KnownFields(true)
+	if err := decoder.Decode(&file); err != nil && !errors.Is(err, io.EOF) {
+		words := strings.NewReplacer("yaml: ", "", "unmarshal errors:\n", "", " not found in type main.fileTask", " is none of id, title, description, after, command, harness, check and gate",
+			" not found in type main.planFile", " is none of goal, instructions, harness, parallel, budget and tasks", "main.fileTask", "a task", "main.planFile", "a plan")
+		return req, errors.New(strings.Join(strings.Fields(words.Replace(err.Error())), " "))
+	}
+	var more any
+	if err := decoder.Decode(&more); more != nil || err != nil && !errors.Is(err, io.EOF) {
+		return req, errors.New("it holds more than one document")
+	}
+	req.PlanSettings = api.PlanSettings{Goal: file.Goal, Instructions: file.Instructions, Harness: file.Harness, Parallel: file.Parallel, Budget: file.Budget}
+	for _, t := range file.Tasks {
+		if t == nil {
+			return req, errors.New("one of its tasks is empty")
+		}
+		req.Tasks = append(req.Tasks, policy.TaskSpec{ID: t.ID, Title: t.Title, Description: t.Description, After: t.After, Command: t.Command, Harness: t.Harness, Check: t.Check, Gate: t.Gate})
+	}
+	if len(req.Tasks) == 0 && req.PlanSettings == (api.PlanSettings{}) {
+		return req, errors.New("it has no tasks")
+	}
+	return req, nil
+}
