@@ -26,7 +26,7 @@ type Need struct {
 // demands is what a run asks of an executor itself.
 type demands struct {
 	features                                features
-	reach                                   string
+	reach, harness                          string
 	image, virtualized, kernelIsolated, git bool
 }
 
@@ -41,7 +41,7 @@ func NeedOf(r *Run) Need {
 		Node: s.Node, Executor: s.Executor, Arch: s.Arch, Driver: s.Driver, Labels: s.Labels,
 		// A ceiling limits a run that asked for nothing, but reserves nothing for it.
 		CPUs: min(s.CPUs, limits.CPUs), Memory: min(s.Memory, limits.Memory), GPUs: s.GPUs,
-		demands:   demands{reach: s.reach(), image: s.Image != "", virtualized: s.Virtualized, kernelIsolated: s.KernelIsolated, git: s.Git},
+		demands:   demands{reach: s.reach(), harness: s.HostHarness(), image: s.Image != "", virtualized: s.Virtualized, kernelIsolated: s.KernelIsolated, git: s.Git},
 		Workspace: s.Workspace.Kind, Project: r.Project.ID, Origin: r.Caller.Node, Admin: r.Caller.Admin, Applicant: r.Applicant(),
 	}
 	need.features = featuresOf(limits) | when(s.Direct, FeatureEgress) | when(r.NeedsDoor(), FeatureDoor) | when(sealed, FeatureNoNetwork) |

@@ -14,6 +14,8 @@ type Spec struct {
 	Argv []string `json:"argv"`
 	// Harness names a coding agent, whose prompt is then all of Argv.
 	Harness string `json:"harness,omitempty"`
+	// Model is the one that the Harness asks for, or empty for its default. A command does not use it.
+	Model string `json:"model,omitempty"`
 
 	Node   string            `json:"node,omitempty"`
 	Labels map[string]string `json:"labels,omitempty"`
@@ -84,7 +86,7 @@ func (s Spec) Complete() (Spec, error) {
 	}
 	s.WriteBack = cmp.Or(s.WriteBack, WriteBackNone)
 	s.OnLost = cmp.Or(s.OnLost, s.defaultOnLost())
-	return s, cmp.Or(s.checkCommand(), s.checkPlace(), s.Limits.Check(), s.Box.Check(), s.checkWorkspace(), s.checkResult(), s.checkOnLost(), s.checkOffline())
+	return s, cmp.Or(s.checkHarness(), s.checkCommand(), s.checkPlace(), s.Limits.Check(), s.Box.Check(), s.checkWorkspace(), s.checkResult(), s.checkOnLost(), s.checkOffline())
 }
 
 func (w Workspace) versioned() bool { return w.Kind == WorkspaceCheckout || w.Kind == WorkspaceGit }
