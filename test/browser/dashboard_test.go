@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/chromedp/cdproto/browser"
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
@@ -16,6 +17,26 @@ import (
 )
 
 const markup = `<img src=x onerror="throw 1">`
+
+// fuzzLines gives the page's parsers seeded logs, whole and in pieces, and returns what it finds wrong.
+const fuzzLines = `(async () => {
+	const {Lines} = await import('/ui/lines.js'), {spans} = await import('/ui/ansi.js');
+	let seed = 1;
+	const random = n => (seed = seed * 48271 % 2147483647) % n;
+	const words = ['\x1b[', '\x1b]', '\x1b', '\x07', '38;5;', '48;2;', '999', '1', '0', ';', ':', 'm', 'm', '\r', '\n', '\0', 'é', '\u202e', '<b>', 'x'.repeat(900)];
+	for (let round = 0; round < 300; round++) {
+		const log = Uint8Array.from(Array.from({length: 6}, () => {
+			const payload = new TextEncoder().encode(Array.from({length: random(40)}, () => words[random(words.length)]).join(''));
+			return [1 + random(2), 0, payload.length >> 8, payload.length & 255, ...payload];
+		}).flat());
+		const whole = new Lines(0), pieces = new Lines(0), shown = read => read.lines.flatMap(line => spans(line.style, line.text));
+		whole.add(log);
+		for (let at = 0; at < log.length;) pieces.add(log.subarray(at, at += 1 + random(500)));
+		if (pieces.end !== log.length || JSON.stringify(shown(whole)) !== JSON.stringify(shown(pieces))) return 'pieces differ in round ' + round;
+		if (shown(whole).some(({text, style}) => text.length > 2000 || /[\0-\x08\n-\x1f\u202e]/.test(text) || Object.entries(style).some(pair => !CSS.supports(...pair)))) return 'a bad span in round ' + round;
+	}
+	return '';
+})()`
 
 func TestDashboard(t *testing.T) {
 	b, m := launch(t), rig.New(t)
@@ -69,10 +90,10 @@ func TestDashboard(t *testing.T) {
 		b.press("main", "", "Terminal")
 		b.press("main", "", "Open a shell")
 		b.until("/[$#] *$/m.test(" + screen + ")")
-		b.do(chromedp.KeyEvent("ls; echo on $CLOOP_NODE; stty size" + kb.Enter))
+		b.typeLine("ls; echo on $CLOOP_NODE; stty size")
 		b.until(screen + ".match(new RegExp(`on gpu-box\\\\s+${frames[0].terminal.rows} ${frames[0].terminal.cols}`))")
 		b.look("terminal")
-		b.do(chromedp.KeyEvent("exit 7" + kb.Enter))
+		b.typeLine("exit 7")
 		b.see(".bar", "exited with 7")
 	})
 	b.run("a long log is never held whole", func(t *testing.T, b tab) {
@@ -90,6 +111,15 @@ func TestDashboard(t *testing.T) {
 		}
 		b.press(".bar", "", "End")
 		b.see(".rows", "400000")
+
+		saved := rig.TempDir(t)
+		_, err := chromedp.CallBrowser(b.ctx, browser.SetDownloadBehavior, browser.SetDownloadBehaviorParams{Behavior: "allow", DownloadPath: saved})
+		rig.Check(t, err)
+		b.press(".bar", "", "Save")
+		rig.Eventually(t, "the whole log is saved", func() bool { return rig.Exec(t, saved, "sh", "-c", "seq 400000 | cmp - *.log").Code() == 0 })
+	})
+	b.run("any bytes make the same lines however they arrive", func(t *testing.T, b tab) {
+		rig.Equal(t, "the first fault", eval[string](b, fuzzLines), "")
 	})
 	b.run("the diff", func(t *testing.T, b tab) {
 		b.open("/runs/" + fixed)
@@ -139,12 +169,12 @@ func TestDashboard(t *testing.T) {
 		b.see("tr", "burst", "cordoned")
 		b.look("executors")
 	})
-	b.run("grants and leases", func(_ *testing.T, b tab) {
+	b.run("grants and leases", func(t *testing.T, b tab) {
 		b.open("/grants")
 		b.see("tr", training, "active", "HF_TOKEN")
 		b.look("grants")
 		b.confirm("tr", training, "Revoke")
-		b.see("tr", training, "revoked by")
+		rig.Contains(t, admin.AwaitRun(training, "ends", func(r *api.Run) bool { return r.State.Final() }).Reason, "revoking its lease")
 		b.confirm("tr", "kind env", "Revoke")
 		b.see("main", "No project has a grant")
 	})

@@ -15,8 +15,9 @@ import (
 	"testing"
 
 	"github.com/chromedp/cdproto/emulation"
-	"github.com/chromedp/cdproto/runtime"
+	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
 
 	"github.com/cloopd/cloopd/test/need"
 	"github.com/cloopd/cloopd/test/rig"
@@ -84,7 +85,7 @@ func script(format string, values ...any) string {
 
 func eval[T any](b tab, expression string) T {
 	b.t.Helper()
-	v, err := chromedp.Run(b.ctx, chromedp.Evaluate[T](expression, func(p *runtime.EvaluateParams) { chromedp.EvalAwaitPromise(p) }))
+	v, err := chromedp.Run(b.ctx, chromedp.Evaluate[T](expression, chromedp.EvalAwaitPromise))
 	rig.Check(b.t, err)
 	return v
 }
@@ -95,11 +96,11 @@ func (b tab) until(expression string) {
 	met := false
 	defer func() {
 		if !met {
-			text, _ := chromedp.Run(b.ctx, chromedp.Evaluate[string]("document.body.innerText"))
+			text, _ := chromedp.Run(b.ctx, chromedp.Evaluate[string](`(document.body.innerText + (frames[0]?.document.body.innerText ?? "")).replace(/\s+/g, " ")`))
 			b.t.Logf("the page reads:\n%.3000s", text)
 		}
 	}()
-	rig.Eventually(b.t, expression, func() bool {
+	rig.Within(b.t, rig.Patience/6, expression, func() bool {
 		met, _ = chromedp.Run(b.ctx, chromedp.Evaluate[bool]("Boolean("+expression+")")) // it fails while a page loads
 		return met
 	})
@@ -137,6 +138,14 @@ func (b tab) enter(selector, keys string) {
 	b.t.Helper()
 	b.until(script("(e => e && (e.value = '', e.focus(), true))(document.querySelector(%s))", selector))
 	b.do(chromedp.KeyEvent(keys))
+}
+
+// typeLine types into the terminal, which would take each of chromedp's keys twice: as it goes down, and as a character.
+func (b tab) typeLine(line string) {
+	b.t.Helper()
+	_, err := chromedp.Call(b.ctx, input.InsertText, input.InsertTextParams{Text: line})
+	rig.Check(b.t, err)
+	b.do(chromedp.KeyEvent(kb.Enter))
 }
 
 // look checks that the page fits a phone, and saves its pictures if they are wanted.

@@ -6,16 +6,12 @@ const HEADER = 4, STDERR = 2, GAP = 3, NOTE = 4;
 // A longer line is broken, so that no row is costly to draw.
 const WIDEST = 2000;
 
-// Lines holds a stretch of a log, from the frame at start to the one before end. Each line is
-// {at, kind, style, text}, where at is near its offset, and the same whichever frame reading began at.
-export class Lines {
-  lines = [];
+// Frames reads a log from the frame at an offset. end is that of the first frame that has yet to go to take.
+export class Frames {
   #rest = new Uint8Array();
-  #streams = {};
-  #open = null;
 
-  constructor(start) {
-    this.start = this.end = start;
+  constructor(end, take) {
+    Object.assign(this, { end, take });
   }
 
   // rewind forgets a part of a frame, so that reading can go on from end.
@@ -31,11 +27,26 @@ export class Lines {
     while (data.length >= HEADER && this.end < limit) {
       const length = HEADER + (data[1] << 16 | data[2] << 8 | data[3]);
       if (data.length < length) break;
-      this.#frame(data[0], data.subarray(HEADER, length));
+      this.take(data[0], data.subarray(HEADER, length));
       this.end += length;
       data = data.subarray(length);
     }
     this.#rest = data;
+  }
+}
+
+export const isOutput = kind => kind < GAP;
+
+// Lines holds a stretch of a log, from start to end. Each line is {at, kind, style, text}, where
+// at is near its offset, and the same whichever frame reading began at.
+export class Lines extends Frames {
+  lines = [];
+  #streams = {};
+  #open = null;
+
+  constructor(start) {
+    super(start, (kind, payload) => this.#frame(kind, payload));
+    this.start = start;
   }
 
   #frame(kind, payload) {

@@ -3,11 +3,13 @@ import { h, make, render } from './dom.js';
 import { chunks, get, path } from './api.js';
 import { PLAIN, plain, spans } from './ansi.js';
 import { size } from './format.js';
-import { Lines } from './lines.js';
+import { Frames, Lines, isOutput } from './lines.js';
 import { button } from './widgets.js';
 
 // ROW is the height of a row in style.css. REACH is how much is held on each side of the place.
 const ROW = 20, SPARE_ROWS = 20, REACH = 192 << 10, STEPS = 1000;
+// New output waits this long to be drawn, which leaves a flood the time to be read.
+const PAUSE_MS = 100;
 
 export class LogView {
   #held = new Lines(0);
@@ -19,6 +21,7 @@ export class LogView {
   #state = '';
   #found = null;
   #frame = 0;
+  #pause = 0;
   #reading = new AbortController();
 
   #rows = make(h('div.rows'));
@@ -63,7 +66,7 @@ export class LogView {
     this.#drawSoon();
   }
 
-  // go shows the log at an offset, or for Infinity its end. Without an offset it only moves what is held.
+  // go shows the log at an offset, or for Infinity its end. Without an offset it keeps the place, and holds what is around it.
   #go(at) {
     return this.#work('loading', async signal => {
       if (at === Infinity) this.#index = await get(path`/v1/runs/${this.run}/logs/index?attempt=${this.attempt}`, signal);
@@ -88,7 +91,7 @@ export class LogView {
         for await (const bytes of chunks(this.#url(`&follow=true&offset=${held.end}`), signal)) {
           held.add(bytes);
           this.#grew();
-          this.#drawSoon();
+          this.#pause ||= setTimeout(() => { this.#pause = 0; this.#drawSoon(); }, PAUSE_MS);
           if (this.#following && held.end - held.start > 3 * REACH) held.trim(held.end - 2 * REACH);
           if ((this.#more = !this.#following && held.end > this.#top() + 2 * REACH)) break;
         }
@@ -130,14 +133,12 @@ export class LogView {
   }
 
   async #download() {
-    const parts = [], read = new Lines(0);
-    const take = lines => parts.push(new Blob([lines.map(line => `${line.text}\n`).join('')]));
-    await this.#work('downloading', async signal => {
+    const parts = [], fresh = [], read = new Frames(0, (kind, payload) => isOutput(kind) && fresh.push(payload));
+    await this.#work('saving', async signal => {
       for await (const bytes of chunks(this.#url(), signal)) {
         read.add(bytes);
-        take(read.lines.splice(0, read.lines.length - 1));
+        parts.push(new Blob(fresh.splice(0)));
       }
-      take(read.lines);
       const href = URL.createObjectURL(new Blob(parts));
       make(h('a', { href, download: `${this.run}.${this.attempt}.log` })).click();
       setTimeout(() => URL.revokeObjectURL(href), 60000);

@@ -1,10 +1,12 @@
 // The pieces that pages are made of.
 import { h, make, render } from './dom.js';
 import { path } from './api.js';
-import { relative, sentence, tone } from './format.js';
+import { relative, tone } from './format.js';
+
+const DIGEST = /\b([0-9a-f]{10})[0-9a-f]{30,}/g;
 
 export const badge = (state, colour = tone(state)) => h('span.badge', { class: colour }, state);
-export const chips = list => list?.length > 0 && h('span.chips', list.map(text => h('span.chip', text)));
+export const chips = list => list?.length > 0 && h('span.chips', list.map(text => h('span.chip', { title: text }, text.replace(DIGEST, '$1…'))));
 export const quiet = text => text && h('span.quiet', text);
 export const note = text => text && h('div.note', text);
 export const when = time => time && h('time', { datetime: time, title: new Date(time).toLocaleString() }, relative(time));
@@ -17,12 +19,12 @@ export const card = (title, body, ...actions) => h('section.card', { key: title 
 export const tile = (label, value, about, colour) => h('div.tile', { class: colour }, h('div.label', label), h('div.value', value), note(about));
 
 export const banner = (colour, text, hint) => h('div.banner', { class: colour, key: `${colour} ${text}`, role: colour === 'bad' ? 'alert' : 'status' }, h('div', text), note(hint));
-export const failure = error => error && banner('bad', sentence(error.message), error.try && `Try: ${error.try}`);
+export const failure = error => error && banner('bad', error.message, error.try && `Try: ${error.try}`);
 
 export const meter = (used, total) => h('span.meter', h('span.track', h('span', { style: { width: `${total ? Math.min(100, 100 * used / total) : 0}%` } })), `${used}/${total}`);
 
 // facts lists those of the named values that are not empty.
-export const facts = named => h('dl.facts', Object.entries(named).map(([name, value]) => value && h('div', { key: name }, h('dt', name), h('dd', value))));
+export const facts = named => h('dl.facts', Object.entries(named).map(([name, value]) => Boolean(value) && h('div', { key: name }, h('dt', name), h('dd', value))));
 
 // table has a column for each function in columns. On a phone each row becomes a block.
 export function table(rows, key, columns, otherwise) {

@@ -2,7 +2,8 @@ import { path, send } from '../api.js';
 import { pairs } from '../format.js';
 import { action, badge, card, chips, empty, heading, nodeLink, note, quiet, runLink, table, when } from '../widgets.js';
 
-const kill = [{ name: 'kill', type: 'checkbox', label: 'Kill the runs that hold it' }];
+const KILLED = 'A run is killed if it has something that cannot be taken back, such as a secret in its environment.';
+const kill = [{ name: 'kill', type: 'checkbox', label: 'Kill it in any case' }];
 
 // terms lists every value in a grant's part, so that no permission goes unshown.
 const terms = part => Object.entries(part).flatMap(([name, value]) =>
@@ -22,7 +23,7 @@ export const grants = context => ({
       Grants: l => chips(l.grants),
       'Unless renewed': l => l.state === 'active' && l.ends && ['ends ', when(l.ends)],
       '': l => context.runner() && l.state === 'active' && action('Revoke', {
-        title: `Revoke the lease ${l.id}`, text: 'The attempt loses all its grants.', danger: true, fields: kill,
+        title: `Revoke the lease ${l.id}`, text: `The attempt loses all its grants. ${KILLED}`, danger: true, fields: kill,
         run: ({ kill }) => send(path`/v1/leases/${l.id}/revoke`, { kill: Boolean(kill) }),
       }),
     }, empty('No run holds a lease.'))),
@@ -33,7 +34,7 @@ export const grants = context => ({
       On: g => nodeLink(g.node) || chips(pairs(g.node_labels)) || quiet('any node'),
       Expires: g => when(g.expires) || quiet('never'),
       '': g => context.admin() && action('Revoke', {
-        title: `Revoke ${g.name} from ${g.project}`, text: 'Runs that hold it lose it too.', danger: true, fields: kill,
+        title: `Revoke ${g.name} from ${g.project}`, text: `Runs that hold it lose it too. ${KILLED}`, danger: true, fields: kill,
         run: ({ kill }) => send(path`/v1/projects/${g.project}/grants/${g.name}?node=${g.node ?? ''}&kill=${Boolean(kill)}`, {}, 'DELETE'),
       }),
     }, empty('No project has a grant.', 'cloopd secret grant NAME --project P'))),

@@ -18,9 +18,10 @@ const invite = () => action('Invite a node', {
 
 function tiles({ nodes, quorum, tolerates, running, queued }) {
   const ready = nodes.filter(n => n.state === 'ready'), voters = nodes.filter(n => n.role === 'voter').length;
+  if (!quorum) return null; // only a leader knows these
   return h('div.tiles',
     tile('Nodes ready', [ready.length, quiet(` / ${nodes.length}`)], `${count(sum(ready, n => n.cpus), 'CPU')}, ${size(sum(ready, n => n.memory))}`, ready.length < nodes.length ? 'warn' : 'good'),
-    tile('Can lose', quorum ? [tolerates, quiet(tolerates === 1 ? ' voter' : ' voters')] : 'No quorum', `of ${voters}, and go on`, !quorum ? 'bad' : tolerates ? 'good' : 'warn'),
+    tile('Can lose', [tolerates, quiet(tolerates === 1 ? ' voter' : ' voters')], `of ${voters}, and go on`, tolerates ? 'good' : 'warn'),
     tile('Running', running, `on ${count(sum(nodes, n => n.state === 'unreachable' ? 0 : n.slots), 'slot')}`, running ? 'busy' : 'idle'),
     tile('Queued', queued, queued ? h('a', { href: '#/runs' }, 'see why') : 'nothing waits', queued ? 'warn' : 'idle'));
 }
@@ -36,14 +37,14 @@ export function mesh(context) {
     // Without a quorum there may be no list, and the picture matters most then.
     load: async ({ status }) => ({ status, runs: status.quorum ? await context.get('/v1/runs?all=true&limit=8').catch(() => null) : null }),
     view: ({ status, runs }) => [
-      heading('Mesh', status.quorum && `Led by ${status.leader}. ${sentence(status.advice ?? '')}`, context.admin() && invite()),
+      heading('Mesh', status.quorum && `Led by ${status.leader}, and able to lose ${count(status.tolerates, 'voter')}. ${sentence(status.advice ?? '')}`, context.admin() && invite()),
       tiles(status),
       h('div.split', card(`As ${status.node} sees it`, picture(status)), card('Latest runs', latest(runs), h('a', { href: '#/runs' }, 'All runs'))),
       card('Nodes', table(status.nodes.filter(matches), n => n.id, {
         Name: n => [nodeLink(n.name), note(n.os && `${n.os}/${n.arch}`)],
         State: n => [badge(n.state), note(n.reason)],
         Role: n => n.name === status.leader ? 'leader' : n.role,
-        Slots: n => meter(n.running, n.slots ?? 0),
+        Slots: n => status.quorum && meter(n.running, n.slots ?? 0),
         Path: n => route(n, status),
         Labels: n => chips(pairs(n.labels)),
         '': n => context.admin() && operations(n),

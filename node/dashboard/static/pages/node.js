@@ -1,6 +1,7 @@
+import { h } from '../dom.js';
 import { path, send } from '../api.js';
 import { pairs, size } from '../format.js';
-import { action, badge, card, chips, empty, facts, heading, meter, quiet, when } from '../widgets.js';
+import { action, badge, card, chips, empty, facts, heading, meter, note, quiet, when } from '../widgets.js';
 import { executorTable } from './executors.js';
 import { runTable } from './runs.js';
 
@@ -36,11 +37,11 @@ export const node = (context, name) => ({
     card('Machine', facts({
       Role: n.name === status.leader ? 'leader' : n.role,
       Slots: meter(n.running, n.slots ?? 0),
-      CPUs: n.cpus && `${n.cpus}, ${n.reserved_cpus} reserved`,
-      Memory: n.memory && `${size(n.memory)}, ${size(n.reserved_memory)} reserved`,
+      CPUs: n.cpus && [n.cpus, note(`${n.reserved_cpus} reserved`)],
+      Memory: n.memory && [size(n.memory), note(`${size(n.reserved_memory)} reserved`)],
       GPUs: chips(n.gpus?.map(gpu => gpu.model || gpu.id)),
       Platform: n.os && `${n.os}/${n.arch}`,
-      Build: n.version,
+      Build: n.version && h('div.clip', { title: n.version }, n.version),
       Path: route(n, status),
       Addresses: chips(n.addrs),
       Labels: chips(pairs(n.labels)),

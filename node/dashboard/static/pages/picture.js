@@ -3,22 +3,29 @@ import { h } from '../dom.js';
 import { path } from '../api.js';
 import { tone } from '../format.js';
 
-// place returns each node with its position, and the picture's half width and half height.
+// place returns each node with its position, and the box that holds them.
 function place(nodes, wide) {
   const trusted = nodes.filter(n => n.role !== 'worker'), workers = nodes.filter(n => n.role === 'worker');
   const crowded = workers.length > 14, stretch = wide ? 1.55 : 0.85, spots = [];
-  const ring = (members, reach, stretch, r, turn) => members.forEach((node, i) => {
-    const angle = 2 * Math.PI * (i + turn) / members.length;
-    spots.push({ node, r, x: reach * stretch * Math.sin(angle), y: -reach * Math.cos(angle), named: r > 12 });
-  });
-  let reach = trusted.length > 1 ? Math.max(72, 17 * trusted.length) : 0;
-  ring(trusted, reach, wide ? 1.2 : 1, 25, 0);
+  // A ring is turned to keep its nodes as far as it can from those inside it.
+  const ring = (members, reach, stretch, r) => {
+    const clearance = turned => Math.min(...turned.flatMap(a => spots.map(b => Math.round(Math.hypot(a.x - b.x, a.y - b.y)))));
+    const turns = [0, 0.5, 0.25, 0.75].map(turn => members.map((node, i) => {
+      const angle = 2 * Math.PI * (i + turn) / members.length;
+      return { node, r, x: reach * stretch * Math.sin(angle), y: -reach * Math.cos(angle), named: r > 12 };
+    }));
+    spots.push(...turns.reduce((best, turned) => clearance(turned) > clearance(best) ? turned : best));
+  };
+  let reach = trusted.length > 1 ? Math.max(84, 19 * trusted.length) : 0;
+  ring(trusted, reach, wide ? 1.2 : 1, 25);
   for (let rings = 0; workers.length; rings++) {
-    reach += rings ? 36 : wide ? 88 : 120;
+    reach += rings ? 36 : wide ? 90 : 120;
     const room = Math.floor(reach / 5);
-    ring(workers.splice(0, workers.length > room ? Math.min(room, Math.ceil(workers.length / 2)) : room), reach, stretch, crowded ? 10 : 19, workers.length % 2 ? 0.3 : 0.5);
+    ring(workers.splice(0, workers.length > room ? Math.min(room, Math.ceil(workers.length / 2)) : room), reach, stretch, crowded ? 10 : 19);
   }
-  return { spots, width: Math.max(reach * stretch + 60, wide ? 300 : 170), height: Math.max(reach + (crowded ? 22 : 62), 130) };
+  const top = Math.min(-110, ...spots.map(s => s.y - (s.named ? 54 : 22))), bottom = Math.max(110, ...spots.map(s => s.y + (s.named ? 68 : 22)));
+  const side = Math.max(wide ? 300 : 170, ...spots.map(s => Math.abs(s.x) + (s.named ? 60 : 22)));
+  return { spots, viewBox: `${-side} ${top} ${2 * side} ${bottom - top}` };
 }
 
 function mark({ node, x, y, r, named }, status) {
@@ -36,11 +43,11 @@ function mark({ node, x, y, r, named }, status) {
 }
 
 export function picture(status) {
-  const { spots, width, height } = place(status.nodes, innerWidth > 700);
+  const { spots, viewBox } = place(status.nodes, innerWidth > 700);
   const here = spots.find(s => s.node.name === status.node), voters = spots.filter(s => s.node.role === 'voter');
   const key = (kind, text) => h('span', h('i', { class: kind }), text);
   return h('div.picture',
-    h('svg', { viewBox: `${-width} ${-height} ${2 * width} ${2 * height}`, role: 'img', 'aria-label': 'The mesh. The table of nodes has the same facts.', class: spots.length > 20 && 'crowded' },
+    h('svg', { viewBox, role: 'img', 'aria-label': 'The mesh. The table of nodes has the same facts.', class: spots.length > 20 && 'crowded' },
       voters.length > 1 && h('polygon.quorum', { points: voters.map(s => `${s.x},${s.y}`).join(' '), class: !status.quorum && 'bad' }),
       here && spots.filter(s => s !== here && s.node.path).map(s => h('line', { key: `to ${s.node.id}`, class: s.node.path, x1: here.x, y1: here.y, x2: s.x, y2: s.y })),
       spots.map(spot => mark(spot, status))),

@@ -70,9 +70,9 @@ export function plan(context, project) {
     !['draft', 'pending', 'gated'].includes(task.state) && op(task, 'Reset', 'It starts again. If it has a run at work, that is killed.'),
     !['done', 'skipped'].includes(task.state) && op(task, 'Skip', 'The tasks that follow it go on without its work.'),
   ];
-  const details = task => card(`Task ${task.id}`, [
+  const details = task => card(`Task ${task.id}: ${task.title}`, [
     facts({
-      Title: task.title, State: [badge(task.state), note(task.reason)], After: chips(task.after), Run: runLink(task.run), 'Check run': runLink(task.check_run),
+      State: [badge(task.state), note(task.reason)], After: chips(task.after), Run: runLink(task.run), 'Check run': runLink(task.check_run),
       Command: task.command && h('code', command(task.command)), Harness: task.harness, Check: task.check && h('code', task.check),
       Changed: task.files && count(task.files, 'file'), Tokens: tokens(task.tokens), 'Approved by': task.approved_by, 'Added by': task.added_by,
     }),
@@ -84,7 +84,6 @@ export function plan(context, project) {
     view(plan) {
       const { tasks } = plan, matching = tasks.filter(t => [t.id, t.title, t.state].join(' ').includes(filter));
       const chosen = tasks.find(t => t.id === picked) ?? tasks.find(needsPerson) ?? tasks.find(t => t.state === 'running') ?? tasks[0];
-      picked = chosen?.id;
       return [
         heading([project, badge(plan.state)], plan.goal, context.runner() && plan.state === 'running' && action('Stop', {
           title: `Stop the plan of ${project}`, text: 'Its runs are killed, and no task starts until cloopd task start.', danger: true, run: () => send(path`/v1/projects/${project}/plan/stop`),

@@ -19,7 +19,7 @@ function controls(run, context) {
   });
 }
 
-const waiting = run => card('Why it waits', table(run.waiting, (_, i) => i, {
+const waiting = run => card('Why it waits', table(run.waiting?.toSorted((a, b) => !a.busy - !b.busy), (_, i) => i, {
   Executor: w => nodeLink(w.executor.split('/')[0], w.executor),
   Constraint: w => badge(w.constraint, w.busy ? 'warn' : 'idle'),
   Why: w => w.detail,

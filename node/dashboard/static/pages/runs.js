@@ -22,7 +22,7 @@ export function runs(context) {
     load: () => context.get(path`/v1/runs?all=true&limit=${limit}&state=${state === 'all' ? '' : state}`),
     view: runs => [
       heading('Runs', null, choice('State', ['all', 'running', 'queued', 'exited', 'failed', 'killed', 'lost', 'quarantined'], state, chosen => { state = chosen; context.refresh(); })),
-      card('Newest first', runTable(runs.filter(matches), runs.length || state !== 'all' ? empty('No run matches.') : empty('Nothing has run yet.', 'cloopd run -- make test')),
+      card('Live runs, then the latest', runTable(runs.filter(matches), runs.length || state !== 'all' ? empty('No run matches.') : empty('Nothing has run yet.', 'cloopd run -- make test')),
         search('Filter runs', text => { filter = text; context.draw(); })),
       runs.length >= limit && limit < MOST && button('Show more', () => { limit = Math.min(2 * limit, MOST); context.refresh(); }),
     ],
