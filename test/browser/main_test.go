@@ -100,7 +100,7 @@ func (b tab) until(expression string) {
 			b.t.Logf("the page reads:\n%.3000s", text)
 		}
 	}()
-	rig.Within(b.t, rig.Patience/6, expression, func() bool {
+	rig.Eventually(b.t, expression, func() bool {
 		met, _ = chromedp.Run(b.ctx, chromedp.Evaluate[bool]("Boolean("+expression+")")) // it fails while a page loads
 		return met
 	})
