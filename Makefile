@@ -9,7 +9,9 @@ SEED ?= 1
 BENCH ?= Submit|Throughput|Logs|StartUp|Idle|WarmRun|LeaderLoss|NoQuorum
 FUZZTIME ?= 10s
 
-.PHONY: build demo test chaos bench fuzz lint cross clean
+RELEASE_KEY ?= $(HOME)/.config/cloopd/release.key
+
+.PHONY: dist build demo test chaos bench fuzz lint cross clean
 
 build:
 	$(BUILD) -o bin/cloopd ./cmd/cloopd
@@ -45,5 +47,12 @@ cross:
 		GOOS=$${platform%/*} GOARCH=$${platform#*/} $(BUILD) -o bin/$$platform/cloopd ./cmd/cloopd; \
 	done
 
+# The key is made on first use, outside the checkout. Nodes that are to take the builds get its public half as upgrade-key.
+dist: build cross
+	rm -rf dist && mkdir -p dist $(dir $(RELEASE_KEY))
+	bin/cloopd release keygen $(RELEASE_KEY) >dist/upgrade-key
+	bin/cloopd release sign --key $(RELEASE_KEY) --out dist $(PLATFORMS:%=bin/%/cloopd)
+	cd dist && sha256sum *.tar.gz >SHA256SUMS
+
 clean:
-	rm -rf bin
+	rm -rf bin dist

@@ -120,6 +120,8 @@ func (c *change) apply(cmd *Command) error {
 		c.revoke(cmd.Revoke)
 	case cmd.Return != nil:
 		c.returned(cmd.Return)
+	case cmd.Rollout != nil:
+		c.editRollout(cmd.Rollout)
 	case cmd.Plan != nil:
 		return c.editPlan(cmd.Plan)
 	case cmd.Pool != nil:

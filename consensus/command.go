@@ -45,15 +45,16 @@ type Command struct {
 	Refusal *Refusal     `json:"refusal,omitempty"`
 	Attach  *Attach      `json:"attach,omitempty"`
 
-	Token  *EditToken  `json:"token,omitempty"`
-	Link   *EditLinks  `json:"link,omitempty"`
-	Secret *EditSecret `json:"secret,omitempty"`
-	Rotate *Rotate     `json:"rotate,omitempty"`
-	Revoke *Revoke     `json:"revoke,omitempty"`
-	Return *Return     `json:"return,omitempty"`
-	Plan   *EditPlan   `json:"plan,omitempty"`
-	Pool   *EditPool   `json:"pool,omitempty"`
-	Use    *Use        `json:"use,omitempty"`
+	Token   *EditToken   `json:"token,omitempty"`
+	Link    *EditLinks   `json:"link,omitempty"`
+	Secret  *EditSecret  `json:"secret,omitempty"`
+	Rotate  *Rotate      `json:"rotate,omitempty"`
+	Revoke  *Revoke      `json:"revoke,omitempty"`
+	Return  *Return      `json:"return,omitempty"`
+	Rollout *EditRollout `json:"rollout,omitempty"`
+	Plan    *EditPlan    `json:"plan,omitempty"`
+	Pool    *EditPool    `json:"pool,omitempty"`
+	Use     *Use         `json:"use,omitempty"`
 }
 
 // Result is what applying a Command gave.

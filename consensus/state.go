@@ -51,6 +51,7 @@ type State struct {
 	tokens  map[string]*policy.Token
 	pools   map[string]*policy.Pool
 	plans   map[string]plan // by the ID of their project
+	rollout *policy.Rollout
 	// projects is replaced, never modified.
 	projects map[string]*policy.Project
 	live     map[string]*policy.Run
@@ -75,7 +76,7 @@ func openState(path string) (*State, error) {
 
 // load reads the live state from the file.
 func (s *State) load() error {
-	var errs [9]error
+	var errs [10]error
 	var m *meta
 	m, errs[0] = get[meta](&s.store, bucketMeta, bucketMeta)
 	s.meta = *cmp.Or(m, &meta{Settings: policy.DefaultSettings()})
@@ -87,6 +88,7 @@ func (s *State) load() error {
 	s.projects, errs[6] = all[string, policy.Project](&s.store, bucketProjects)
 	s.tokens, errs[7] = all[string, policy.Token](&s.store, bucketTokens)
 	s.pools, errs[8] = all[string, policy.Pool](&s.store, bucketPools)
+	s.rollout, errs[9] = get[policy.Rollout](&s.store, bucketRollout, bucketRollout)
 	if err := errors.Join(append(errs[:], s.loadPlans())...); err != nil {
 		return err
 	}

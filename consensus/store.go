@@ -29,6 +29,7 @@ const (
 	bucketProjects = "projects" // name → policy.Project
 	bucketPlans    = "plans"    // project ID → planRecord
 	bucketTasks    = "tasks"    // project ID/place → policy.Task
+	bucketRollout  = "rollout"  // "rollout" → policy.Rollout
 	bucketPools    = "pools"    // name → policy.Pool
 	bucketTokens   = "tokens"   // token ID → policy.Token
 	bucketSecrets  = "secrets"  // name → Secret

@@ -18,7 +18,7 @@ import (
 func (d *daemon) facts() policy.Facts {
 	_, noGit := exec.LookPath("git")
 	f := policy.Facts{
-		Platform: machine.Platform(), Version: d.Version, CPUs: runtime.NumCPU(), Memory: machine.Memory(), Slots: runtime.NumCPU(),
+		Platform: machine.Platform(), Version: d.Build.Version, Build: d.Build.Number, Trial: d.Trial != "", CPUs: runtime.NumCPU(), Memory: machine.Memory(), Slots: runtime.NumCPU(),
 		Labels: d.config.Label, Roaming: machine.HasBattery(), Metered: d.config.Metered, NoGit: noGit != nil, Boot: machine.Boot(),
 		Executors: d.offers.Define(nil), Lendable: policy.Lendable{Devices: d.config.AllowDevice, Interfaces: d.config.AllowInterface},
 	}

@@ -23,6 +23,7 @@ import (
 	"github.com/cloopd/cloopd/node/scheduler"
 	"github.com/cloopd/cloopd/node/server"
 	"github.com/cloopd/cloopd/node/store"
+	"github.com/cloopd/cloopd/node/upgrade"
 	"github.com/cloopd/cloopd/node/web"
 	"github.com/cloopd/cloopd/node/workspace"
 	"github.com/cloopd/cloopd/policy"
@@ -45,14 +46,20 @@ type Options struct {
 	Runner bool
 	Cache  string
 	// Hide lists other nodes' data folders on this machine.
-	Hide    []string
-	Version string
-	Log     *slog.Logger
+	Hide  []string
+	Build policy.Build
+	// Upgradable lets the process become another build. Trial, if set, is as in package upgrade: the node stops once it is healthy.
+	Upgradable bool
+	Trial      string
+	Level      slog.Level
 }
 
 // daemon is a node from its start to its stop.
 type daemon struct {
 	Options
+	Log *slog.Logger
+	// upgrade is set when the daemon has stopped to change its build.
+	upgrade *mesh.UpgradeOrder
 	dir     *datadir.Dir
 	config  *datadir.StoredConfig
 	id      *datadir.Identity
@@ -80,16 +87,22 @@ func open(opts Options) (d *daemon, err error) {
 	if err != nil {
 		return nil, errors.Join(err, d.dir.Close())
 	}
+	options := &slog.HandlerOptions{Level: opts.Level}
+	if d.Log = slog.New(slog.NewTextHandler(os.Stderr, options)); d.config.LogJSON {
+		d.Log = slog.New(slog.NewJSONHandler(os.Stderr, options))
+	}
 	return d, nil
 }
 
-// Run runs a node until ctx ends or the mesh shuts it out. Its workloads go on after a stop, for the next daemon to adopt.
-func Run(ctx context.Context, opts Options) error {
-	d, err := open(opts)
-	if err != nil {
-		return err
-	}
+func (d *daemon) run(ctx context.Context) error {
 	defer d.dir.Close()
+	if d.Upgradable && d.id.Mesh != nil && d.Trial == "" {
+		// The later build reads the flags from there.
+		if err := d.dir.SaveConfig(d.config); err != nil {
+			return err
+		}
+		d.shelf().HandOver(d.Log)
+	}
 	gid, err := socketGroup(d.config.Group)
 	if err != nil {
 		return err
@@ -158,7 +171,8 @@ func (d *daemon) openStore(m *mesh.Mesh) (*store.Store, error) {
 
 func (d *daemon) serve(ctx context.Context, m *mesh.Mesh, gid int) (err error) {
 	leader := scheduler.New(m)
-	api := &server.Server{Mesh: m, Replica: replica.New(m, leader, d.dir)}
+	api := &server.Server{Mesh: m, Replica: replica.New(m, leader, d.dir), Builds: d.shelf()}
+	builds := upgrade.Serve(m, api.Builds, d.fixedBuild())
 	if api.Store, err = d.openStore(m); err != nil {
 		return err
 	}
@@ -194,14 +208,14 @@ func (d *daemon) serve(ctx context.Context, m *mesh.Mesh, gid int) (err error) {
 	if err := m.Net.Start(); err != nil {
 		return err
 	}
-	d.Log.Info("up", "node", m.Name, "mesh", policy.Fingerprint(m.Key), "listen", m.Net.Addr(), "dir", d.dir.Path())
+	d.Log.Info("up", "node", m.Name, "mesh", policy.Fingerprint(m.Key), "listen", m.Net.Addr(), "dir", d.dir.Path(), "version", d.Build.Version)
 
 	// The parts outlive ctx, since stopping in good order needs them.
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var parts sync.WaitGroup
 	defer parts.Wait()
 	defer stop()
-	failed := make(chan error, 2)
+	failed := make(chan error, 3)
 	parts.Go(func() {
 		awaitRoster(running, m)
 		if d.web != nil {
@@ -213,7 +227,12 @@ func (d *daemon) serve(ctx context.Context, m *mesh.Mesh, gid int) (err error) {
 	parts.Go(func() { api.Store.Maintain(running) })
 	parts.Go(func() { d.offers.Follow(running, m) })
 	parts.Go(func() { followAddresses(running, m) })
+	if d.Trial != "" {
+		parts.Go(func() { failed <- d.proveHealthy(running, m) })
+	}
 	select {
+	case order := <-builds.Ready:
+		d.upgrade = &order
 	case err = <-failed:
 	case err = <-m.Net.Fatal():
 		if runner.Abandon(); d.Runner {
@@ -222,6 +241,9 @@ func (d *daemon) serve(ctx context.Context, m *mesh.Mesh, gid int) (err error) {
 		}
 		return d.shutOut(err)
 	case <-ctx.Done():
+		if d.Trial != "" {
+			err = errors.New("the trial was stopped")
+		}
 	}
 	if d.Ephemeral {
 		runner.Abandon()

@@ -78,7 +78,10 @@ func (p Platform) String() string { return p.OS + "/" + p.Arch }
 // Facts is what a node says of itself. It matches and ranks, and never authorises.
 type Facts struct {
 	Platform
-	Version   string            `json:"version,omitempty"`
+	Version string `json:"version,omitempty"`
+	// Build is its Build.Number, and Trial is set while the node only tries that build.
+	Build     int64             `json:"build,omitempty"`
+	Trial     bool              `json:"trial,omitempty"`
 	Addrs     []string          `json:"addrs,omitempty"`
 	CPUs      int               `json:"cpus,omitempty"`
 	Memory    Size              `json:"memory,omitempty"`

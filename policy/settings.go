@@ -20,6 +20,8 @@ type Settings struct {
 	RetainAuditRows int      `json:"retain_audit_rows"`
 	MaxQueued       int      `json:"max_queued"`
 	LeaseTTL        Duration `json:"lease_ttl"`
+	AutoUpgrade     bool     `json:"auto_upgrade,omitempty"`
+	MinBuild        int64    `json:"min_build,omitempty"`
 	PushScan        ScanMode `json:"push_scan,omitempty"`
 
 	Ceiling Ceiling     `json:"ceiling,omitzero"`
@@ -111,6 +113,8 @@ func (s *Settings) List() []Setting {
 		bind("lease-ttl", &s.LeaseTTL, ParseDuration, 3*second, day, "how long a run keeps its secrets when its node is cut off"),
 		free("push-scan", &s.PushScan, func(text string) (ScanMode, error) { return ScanMode(text), nil }, string(ScanValues),
 			func() error { return s.PushScan.Check() }, "what a push through the git proxy is scanned for: values, shapes or off"),
+		free("auto-upgrade", &s.AutoUpgrade, strconv.ParseBool, "false", func() error { return nil }, "whether nodes that join or return get the build of the latest upgrade"),
+		bind("min-build", &s.MinBuild, func(text string) (int64, error) { return strconv.ParseInt(text, 10, 64) }, 0, 99991231235959, "the earliest build of cloopd that is given runs"),
 		free("image-never-pull", &images.NeverPull, strconv.ParseBool, "false", check, "whether an image must be on the node already"),
 		free("image-registries", &images.Registries, verbatim, "any", check, "the registries that images may come from, with commas between"),
 		free("image-require-digest", &images.RequireDigest, strconv.ParseBool, "false", check, "whether an image must be named by its digest"),

@@ -50,6 +50,7 @@ const (
 	KindRoster    = "cloopd.roster"
 	KindJoin      = "cloopd.join"
 	KindPoolOrder = "cloopd.pool-order"
+	KindBuild     = "cloopd.build"
 	KindTicket    = "cloopd.ticket"
 	KindAuditHead = "cloopd.audit-head"
 	KindReceipt   = "cloopd.receipt"

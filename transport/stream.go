@@ -44,7 +44,11 @@ type Stream struct {
 	reading       sync.Mutex
 	writing       sync.Mutex
 	inWrite, over atomic.Bool
+	moved         atomic.Int64
 }
+
+// Moved counts the bytes that were read and written.
+func (s *Stream) Moved() int64 { return s.moved.Load() }
 
 // Peer returns the proven ID of the other end.
 func (s *Stream) Peer() ID { return s.peer }
@@ -53,6 +57,7 @@ func (s *Stream) Read(p []byte) (int, error) {
 	s.reading.Lock()
 	defer s.reading.Unlock()
 	n, err := s.raw.Read(p)
+	s.moved.Add(int64(n))
 	return n, explain(err)
 }
 
@@ -68,6 +73,7 @@ func (s *Stream) Write(p []byte) (int, error) {
 		s.link.expect()
 	}
 	n, err := s.raw.Write(p)
+	s.moved.Add(int64(n))
 	return n, explain(err)
 }
 

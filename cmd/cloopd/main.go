@@ -2,13 +2,10 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
-	"runtime/debug"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -17,16 +14,6 @@ import (
 	"github.com/cloopd/cloopd/node/client"
 	"github.com/cloopd/cloopd/policy"
 )
-
-// version is set by the Makefile.
-var version string
-
-func buildVersion() string {
-	if info, ok := debug.ReadBuildInfo(); ok {
-		return cmp.Or(version, info.Main.Version)
-	}
-	return version
-}
 
 // cli is one invocation.
 type cli struct {
@@ -67,7 +54,7 @@ func (c *cli) root() *cobra.Command {
 		Short: "Run a command from a git checkout in a sandbox on the best machine of a mesh",
 		Example: "  cloopd dev -- go test ./...       try it: three nodes on this machine\n" +
 			"  cloopd up --new                   found a mesh\n  cloopd run -- make test           run this checkout on it",
-		Version: buildVersion(), SilenceErrors: true, SilenceUsage: true,
+		Version: ownBuild().Version, SilenceErrors: true, SilenceUsage: true,
 	}
 	root.PersistentFlags().StringVar(&c.dir, "dir", os.Getenv("CLOOP_DIR"), "the node's data `folder` (or CLOOP_DIR)")
 	root.PersistentFlags().BoolVar(&c.json, "json", false, "report in JSON")
@@ -81,7 +68,7 @@ func (c *cli) root() *cobra.Command {
 		{"Agents:", []*cobra.Command{c.taskCommand(), c.featureCommand()}},
 		{"What runs may have:", []*cobra.Command{c.executorCommand(), c.projectCommand(), c.secretCommand(), c.grantCommand(), c.leaseCommand(), c.egressCommand()}},
 		{"Who may do what:", []*cobra.Command{c.whoamiCommand(), c.tokenCommand(), c.personCommand()}},
-		{"The mesh:", []*cobra.Command{c.devCommand(), c.upCommand(), c.inviteCommand(), c.statusCommand(), c.uiCommand(), c.nodeCommand(), c.meshCommand(), c.auditCommand(), c.gcCommand()}},
+		{"The mesh:", []*cobra.Command{c.devCommand(), c.upCommand(), c.inviteCommand(), c.statusCommand(), c.uiCommand(), c.nodeCommand(), c.meshCommand(), c.auditCommand(), c.gcCommand(), c.releaseCommand()}},
 		{"Pools:", []*cobra.Command{c.poolCommand(), c.runnerCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
@@ -91,8 +78,8 @@ func (c *cli) root() *cobra.Command {
 		}
 	}
 	root.AddCommand(command("version", "Print the version", 0, 0, func([]string) error {
-		about := map[string]string{"version": buildVersion(), "go": runtime.Version(), "os": runtime.GOOS, "arch": runtime.GOARCH}
-		return c.show(about, func() { fmt.Printf("cloopd %s %s/%s\n", buildVersion(), runtime.GOOS, runtime.GOARCH) })
+		b := ownBuild()
+		return c.show(b, func() { fmt.Printf("cloopd %s %s, build %d\n", b.Version, b.Platform, b.Number) })
 	}))
 	return root
 }

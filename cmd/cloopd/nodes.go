@@ -81,7 +81,7 @@ func (c *cli) nodeCommand() *cobra.Command {
 	remove.Flags().BoolVar(&req.Force, "force", false, "do not drain: give up its runs, and data that only it has")
 	return parent("node", "See and operate the mesh's nodes", list, show, label,
 		plain(api.Promote, "Trust a node with the mesh's state and keys, so that it can vote"), plain(api.Demote, "Make a node a worker"),
-		cordon, drain, plain(api.Uncordon, "End a cordon or a drain"), remove)
+		cordon, drain, plain(api.Uncordon, "End a cordon or a drain"), remove, c.upgradeCommand())
 }
 
 func (c *cli) operate(name string, op api.NodeOp, req api.NodeRequest) error {

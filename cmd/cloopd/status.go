@@ -93,7 +93,7 @@ func describeNode(n *api.Node) (t table) {
 		return t // only a leader knows the rest
 	}
 	t.field("joined", "%s", stamp(n.Joined))
-	t.field("machine", "%s, %s, %s, cloopd %s", n.Platform, counted(n.CPUs, "CPU"), n.Memory, n.Version)
+	t.field("machine", "%s, %s, %s, cloopd %s, build %d", n.Platform, counted(n.CPUs, "CPU"), n.Memory, n.Version, n.Build)
 	t.field("in use", "%d of %s, %.4g CPUs and %s reserved", n.Running, counted(n.Slots, "slot"), n.ReservedCPUs, n.ReservedMemory)
 	t.field("holds", "the data of %s", counted(*n.Held, "run"))
 	for _, e := range n.Executors {

@@ -23,7 +23,7 @@ import (
 
 // nodeOptions returns what starts the node that --dir names, or the default one.
 func (c *cli) nodeOptions(level slog.Level) (opts node.Options, err error) {
-	opts = node.Options{Dir: c.dir, Version: buildVersion(), Log: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))}
+	opts = node.Options{Dir: c.dir, Build: ownBuild(), Level: level}
 	if opts.Dir == "" {
 		opts.Dir, err = datadir.Default()
 	}
@@ -55,7 +55,7 @@ func workFlags(config *datadir.Config) *pflag.FlagSet {
 func (c *cli) upCommand() *cobra.Command {
 	var config datadir.Config
 	var found, verbose, underDev, ephemeral bool
-	var join string
+	var join, trial string
 	var cmd *cobra.Command
 	cmd = command("up [--new | --join TOKEN] [flags]", "Run this machine's node, in the foreground", 0, 0, func([]string) error {
 		opts, err := c.nodeOptions(map[bool]slog.Level{true: slog.LevelDebug}[verbose])
@@ -68,14 +68,16 @@ func (c *cli) upCommand() *cobra.Command {
 		if err := takeFlags(cmd, &config, &opts); err != nil {
 			return err
 		}
-		opts.New, opts.Ephemeral = found, ephemeral
+		opts.New, opts.Ephemeral, opts.Trial, opts.Upgradable = found, ephemeral, trial, !underDev && !ephemeral
 		signal.Ignore(syscall.SIGPIPE) // a log that nobody reads any more must not end the node
 		ctx, stop := c.untilSignal()
 		defer stop()
 		if underDev {
 			opts.Hide = []string{filepath.Dir(opts.Dir)}
+		}
+		if underDev || trial != "" {
 			go func() {
-				_, _ = io.Copy(io.Discard, os.Stdin) // until cloopd dev is gone
+				_, _ = io.Copy(io.Discard, os.Stdin) // until the process that started it is gone
 				stop()
 			}()
 		}
@@ -97,6 +99,10 @@ func (c *cli) upCommand() *cobra.Command {
 	f.BoolVar(&config.EgressViaVoter, "egress-via-voter", false, "send runs' web traffic through a voter, for a machine without Internet")
 	f.StringVar(&config.Group, "group", "", "let the users of this `group` run work")
 	f.AddFlagSet(webFlags(&config))
+	f.StringArrayVar((*[]string)(&config.UpgradeKey), "upgrade-key", nil, "let admins upgrade this node to builds that this release `key` has signed")
+	f.BoolVar(&config.LogJSON, "log-json", false, "log in JSON")
+	f.StringVar(&trial, "trial", "", "")
+	f.Lookup("trial").Hidden = true
 	f.BoolVarP(&verbose, "verbose", "v", false, "log in detail")
 	f.BoolVar(&underDev, "dev", false, "")
 	f.BoolVar(&ephemeral, "ephemeral", false, "")

@@ -33,8 +33,6 @@ type Config struct {
 	Dial egress.Dial
 	// Scratch is a folder for the git proxy.
 	Scratch string
-	// Decided, if set, is told of every decision.
-	Decided func(policy.Decision)
 }
 
 // Broker serves the proxies.

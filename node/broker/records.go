@@ -24,8 +24,11 @@ type record struct {
 func (a *attempt) decision(d policy.Decision) consensus.Decision {
 	values := leak.Compile(a.Values(), false)
 	d.Target, d.Refused, d.Detail = values.Redact(d.Target), values.Redact(d.Refused), values.Redact(d.Detail)
-	if d.Tame(); a.Decided != nil {
-		a.Decided(d)
+	d.Tame()
+	a.Mesh.Count(1, `proxy_decisions_total{action=%q,refused="%t"}`, d.Action, d.Refused != "")
+	if d.Tokens != (policy.Tokens{}) {
+		a.Mesh.Count(d.Tokens.Input, `model_tokens_total{direction="input"}`)
+		a.Mesh.Count(d.Tokens.Output, `model_tokens_total{direction="output"}`)
 	}
 	return consensus.Decision{AttemptRef: refOf(a.Run()), Decision: d}
 }

@@ -52,6 +52,10 @@ type Config struct {
 	Metered bool  `yaml:"metered"`
 	// EgressViaVoter sends the traffic of the egress proxy through a trusted node.
 	EgressViaVoter bool `yaml:"egress-via-voter"`
+	// UpgradeKey lists the release keys whose builds the mesh may have this node run.
+	UpgradeKey List `yaml:"upgrade-key"`
+	// LogJSON has the daemon log in JSON.
+	LogJSON bool `yaml:"log-json"`
 	// Group names the users who may run work through the socket.
 	Group string `yaml:"group"`
 	// APIListen, if it is set, is the address of the shared listener. Package web checks it and the keys below.
@@ -243,6 +247,11 @@ func (c *Config) check() error {
 	}
 	if _, _, ok := splitAddress(cmp.Or(c.Listen, DefaultListen)); !ok {
 		return policy.Refuse(policy.Invalid, "listen must be HOST:PORT or :PORT, such as 0.0.0.0:7433, not %q", c.Listen)
+	}
+	for _, key := range c.UpgradeKey {
+		if err := policy.CheckReleaseKey(key); err != nil {
+			return err
+		}
 	}
 	for _, address := range c.Advertise {
 		if host, port, ok := splitAddress(address); !ok || host == "" || port == 0 {

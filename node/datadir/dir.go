@@ -39,6 +39,7 @@ const (
 	OfflineDir   = "offline"
 	ProjectsDir  = "projects"
 	ProxiesDir   = "proxies"
+	BuildsDir    = "builds"
 	DriversDir   = "drivers"
 )
 

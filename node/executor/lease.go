@@ -63,6 +63,7 @@ func (a *attempt) borrow(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	a.mesh.Count(1, "lease_renewals_total")
 	a.lease.mu.Lock()
 	defer a.lease.mu.Unlock()
 	l := &a.lease

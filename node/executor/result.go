@@ -47,8 +47,19 @@ func (a *attempt) conclude(out *policy.Outcome) {
 		out.Changes, out.OutputFiles, out.Refused = nil, 0, fmt.Sprintf("%s could not keep the run's files: %v", a.mesh.Name, err)
 	}
 	a.record.Outcome = out
+	a.count(out)
 	if err := a.save(a.record, false); err != nil {
 		a.mesh.Log.Warn("cannot record an outcome; it waits in memory", "run", a.id.Run, "error", err)
+	}
+}
+
+func (a *attempt) count(out *policy.Outcome) {
+	a.mesh.Count(1, "attempts_total{driver=%q,state=%q}", a.spec.Driver, out.State)
+	if out.Changes != nil || out.Refused != "" {
+		a.mesh.Count(1, `write_backs_total{refused="%t"}`, out.Refused != "")
+	}
+	for _, b := range out.Blocked {
+		a.mesh.Count(int64(b.Count), `proxy_decisions_total{action="egress.connect",refused="true"}`)
 	}
 }
 

@@ -6,10 +6,12 @@ import (
 	"context"
 	"crypto/ed25519"
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 	"time"
 
+	"github.com/VictoriaMetrics/metrics"
 	"golang.org/x/time/rate"
 
 	"github.com/cloopd/cloopd/drivers/host"
@@ -26,6 +28,8 @@ type Mesh struct {
 	Key ed25519.PublicKey
 	Net *transport.Endpoint
 	Log *slog.Logger
+	// Metrics has the counters of what this node has done since it started.
+	Metrics *metrics.Set
 	// Unsettled returns the offline runs that this node knows better than the mesh does. It is set before the endpoint starts.
 	Unsettled func() []*policy.Run
 
@@ -58,7 +62,7 @@ type Mesh struct {
 // New returns the membership that dir records. The caller starts the endpoint once every handler is in place.
 func New(dir *datadir.Dir, id *datadir.Identity, net *transport.Endpoint, log *slog.Logger) *Mesh {
 	m := &Mesh{
-		Self: policy.NodeID(net.ID()), Name: id.Name, Key: id.Mesh, Net: net, Log: log, dir: dir,
+		Self: policy.NodeID(net.ID()), Name: id.Name, Key: id.Mesh, Net: net, Log: log, Metrics: metrics.NewSet(), dir: dir,
 		refusals: rate.NewLimiter(1, 20), roster: &policy.Roster{Settings: policy.DefaultSettings()},
 		leaderless: time.Now(), lostLeader: host.Uptime(), changed: make(chan struct{}),
 	}
@@ -165,6 +169,11 @@ func (m *Mesh) take(signed *policy.Signed) (*policy.Roster, error) {
 	m.Net.SetMembers(members, revoked)
 	m.announce()
 	return roster, nil
+}
+
+// Count adds to the counter cloop_NAME, whose labels take the values. Those must come from a small, fixed set.
+func (m *Mesh) Count(n int64, name string, labels ...any) {
+	m.Metrics.GetOrCreateCounter("cloop_" + fmt.Sprintf(name, labels...)).AddInt64(n)
 }
 
 // Vouch returns the caller as far as a member can vouch for it.

@@ -32,9 +32,15 @@ func Accept[Req any](m *Mesh, service Service[Req], open func(ctx context.Contex
 		refusal, _ := errors.AsType[*transport.RemoteError](ToWire(err))
 		// A failed write shows again in serve, which may have something to release.
 		_ = transport.WriteMessage(s, verdict{refusal})
-		if err == nil && serve(s) != nil {
+		result := "ok"
+		if err != nil {
+			result = "refused"
+		} else if serve(s) != nil {
+			result = "cut"
 			s.Abort()
 		}
+		m.Count(1, "transfers_total{kind=%q,result=%q}", service, result)
+		m.Count(s.Moved(), "transfer_bytes_total{kind=%q}", service)
 	})
 }
 

@@ -67,6 +67,7 @@ func (t *term) contact(p *peer, change func(*policy.Contact)) {
 	if change(&p.contact); p.contact.Answering() != before {
 		t.replan.send()
 		t.reseat.send()
+		t.roll.send()
 	}
 }
 

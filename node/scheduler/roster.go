@@ -35,6 +35,7 @@ func (t *term) followRoster() error {
 	t.repair.send()
 	t.rekey.send()
 	t.runners.send()
+	t.roll.send()
 	return t.publish(roster.Brief())
 }
 

@@ -73,6 +73,8 @@ func New(m *mesh.Mesh) *Scheduler {
 	lead(s, mesh.Plan, mesh.AnyMember, (*term).plan)
 	lead(s, mesh.EditPlan, mesh.AnyMember, (*term).editPlan)
 	lead(s, mesh.Features, mesh.AnyMember, (*term).features)
+	lead(s, mesh.Rollout, mesh.AnyMember, (*term).rollout)
+	lead(s, mesh.StartRollout, mesh.TrustedOnly, (*term).startRollout)
 	lead(s, mesh.Pools, mesh.AnyMember, (*term).pools)
 	lead(s, mesh.EditPool, mesh.TrustedOnly, (*term).editPool)
 	leadUnconfirmed(s, mesh.Control, mesh.AnyMember, (*term).control)

@@ -29,8 +29,8 @@ type term struct {
 	endInvites func() error
 
 	proposals chan proposal
-	// replan, reseat, repair, rekey and runners each wake one goroutine.
-	replan, reseat, repair, rekey, runners signal
+	// replan, reseat, repair, rekey, runners and roll each wake one goroutine.
+	replan, reseat, repair, rekey, runners, roll signal
 	// sealing is held from the choice of a key until what was done with it is committed.
 	sealing sync.Mutex
 	// resealed is the generation that every secret is known to be sealed under. Sealing guards it.
@@ -109,7 +109,7 @@ func newTerm(ctx context.Context, m *mesh.Mesh, r *consensus.Replica) (*term, er
 	}
 	t := &term{
 		mesh: m, replica: r, state: r.State, number: r.Term(), began: time.Now(), clock: newClock(r.State),
-		proposals: make(chan proposal), replan: newSignal(), reseat: newSignal(), repair: newSignal(), rekey: newSignal(), runners: newSignal(),
+		proposals: make(chan proposal), replan: newSignal(), reseat: newSignal(), repair: newSignal(), rekey: newSignal(), runners: newSignal(), roll: newSignal(),
 		peers: map[policy.NodeID]*peer{}, moving: map[string]string{}, renewed: map[string]time.Time{},
 		watchers: map[string]chan struct{}{}, warm: map[string][]policy.NodeID{}, scarce: map[string]bool{},
 	}
@@ -139,7 +139,7 @@ func (t *term) run() error {
 	defer t.end()
 	t.mesh.Log.Info("leading the mesh", "term", t.number)
 	t.replan.send()
-	for _, job := range []func(){t.checkNodes, t.manageVoters, t.repairCopies, t.retain, t.keepKeys, t.expireGrants, t.tendRunners} {
+	for _, job := range []func(){t.checkNodes, t.manageVoters, t.repairCopies, t.retain, t.keepKeys, t.expireGrants, t.tendRunners, t.rollOut} {
 		t.workers.Go(job)
 	}
 	return t.commitLoop()

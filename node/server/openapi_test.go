@@ -85,6 +85,8 @@ var _ = describe(api.Pool{}, api.Runner{}, api.PoolRequest{})
 
 var _ = describe(api.Plan{}, api.Task{}, api.PlanRequest{}, api.StartRequest{}, api.TaskRequest{}, api.Feature{}, policy.TaskSpec{}, policy.TaskReport{}, policy.Proposal{})
 
+var _ = describe(api.RolloutRequest{}, api.Rollout{}, api.NodeUpgrade{})
+
 func readDocument[T any](t *testing.T) (doc T) {
 	t.Helper()
 	if err := yaml.Unmarshal(wholeDocument(t), &doc); err != nil {

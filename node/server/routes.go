@@ -20,7 +20,7 @@ func (s *Server) routes() map[string]route {
 	all := map[string]route{}
 	for _, some := range []map[string]route{
 		s.runRoutes(), s.meshRoutes(), s.projectRoutes(), s.accessRoutes(), s.secretRoutes(),
-		s.poolRoutes(), s.planRoutes(), s.webRoutes(),
+		s.poolRoutes(), s.planRoutes(), s.upgradeRoutes(), s.webRoutes(),
 	} {
 		maps.Copy(all, some)
 	}
@@ -68,6 +68,7 @@ func (s *Server) meshRoutes() map[string]route {
 		"POST /v1/backup":                       admin("back the mesh up", s.backup),
 		"POST /v1/recover":                      admin("recover the mesh", s.recover),
 		"POST /v1/gc":                           {policy.Operator, "collect garbage", s.gc},
+		"GET /metrics":                          viewer(s.metrics),
 		"GET /healthz":                          anyone(func(c *call) error { return c.reply(struct{}{}, nil) }),
 		"GET /readyz":                           anyone(s.ready),
 		"GET /openapi.yaml":                     anyone(serveOpenAPI),

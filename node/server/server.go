@@ -14,6 +14,7 @@ import (
 	"github.com/cloopd/cloopd/node/offline"
 	"github.com/cloopd/cloopd/node/replica"
 	"github.com/cloopd/cloopd/node/store"
+	"github.com/cloopd/cloopd/node/upgrade"
 	"github.com/cloopd/cloopd/policy"
 )
 
@@ -23,6 +24,7 @@ type Server struct {
 	Store   *store.Store
 	Replica *replica.Keeper
 	Offline *offline.Ledger
+	Builds  *upgrade.Shelf
 }
 
 // Serve answers on the listener until ctx ends, and then cuts every request.

@@ -31,12 +31,12 @@ import (
 // routeRules has the ID of every operation of the API, under the least access that it takes.
 var routeRules = map[policy.Access]string{
 	policy.Anyone: "health ready openAPI",
-	policy.Viewer: "listRuns showRun waitRun receipt logs logIndex diff file source status showNode executors settings projects project whoami listLeases listPools plan listFeatures",
+	policy.Viewer: "listRuns showRun waitRun receipt logs logIndex diff file source status showNode executors settings projects project whoami listLeases listPools plan listFeatures rollout metrics",
 	policy.Runner: "submit explain stopRun retryRun sendInput attach attachWebSocket resize haves upload removeProject members revokeLease " +
 		"editPlan startPlan stopPlan operateOnTask newFeature removeFeature",
 	policy.Operator: "gc",
 	policy.Admin: "releaseRun operate invite editExecutor set audit backup recover setProject grant revoke listTokens createToken revokeToken listPeople link " +
-		"listSecrets putSecret removeSecret rotateKeys editPool",
+		"listSecrets putSecret removeSecret rotateKeys editPool uploadBuild startRollout",
 }
 
 // peerRules has every call and stream between nodes, under who may open it.
@@ -44,9 +44,9 @@ var peerRules = map[string]string{
 	"anybody admitted": "ping",
 	"member": "keep submit explain watch stop release retry receipt project status confirm redeem held missing finish renew saved register projects executors " +
 		"denounce attached find list manage-project entitled borrow return leases revoke-lease pools control plan edit-plan features resize " +
-		"proxies egress stdin attach file source offline-offer offline-await offline-halt",
+		"proxies egress stdin attach file source offline-offer offline-await offline-halt build rollout",
 	"trusted": "progress operate invite set expire sync enlist edit-project edit-executor tokens edit-token link authenticate secrets edit-secret rotate-keys record " +
-		"offer-keys ask-keys edit-pool",
+		"offer-keys ask-keys edit-pool upgrade start-rollout",
 }
 
 func ruleOf[K comparable](rules map[K]string, name string) (rule K, ok bool) {
