@@ -339,7 +339,7 @@ func (c *change) submitTask(projectID string, p *policy.Plan, asked policy.Spec,
 		spec.WriteBack, spec.PullRequest, spec.Outputs, spec.Workspace.Repo, spec.Workspace.Ref = policy.WriteBackNone, false, nil, "", ""
 	}
 	c.buildRosterIfStale()
-	order, err := policy.NewOrder(c.callerOf(seed), *project, spec, c.roster)
+	order, err := policy.NewOrder(c.callerOf(seed), *project, spec, c.roster, seed.EnvNames...)
 	if err != nil {
 		return "", err
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/cloopd/cloopd/drivers/sandbox"
 	"github.com/cloopd/cloopd/node/datadir"
 	"github.com/cloopd/cloopd/node/executor"
+	"github.com/cloopd/cloopd/node/harness"
 	"github.com/cloopd/cloopd/policy"
 )
 
@@ -20,7 +21,8 @@ func (d *daemon) openDrivers() error {
 	}
 	d.sandbox = sandbox.New(sandbox.Config{Dir: scratch, Hide: d.Hide, Expose: d.config.Expose})
 	host, engine := process.New(), d.config.Engine
-	d.offers = &executor.Offers{Log: d.Log, Driver: func(def policy.ExecutorDef) (driver drivers.Driver, forbidden string) {
+	shelf := harness.New(d.dir.Path(datadir.HarnessesDir), drivers.HostPath(), d.config.InstallHarness, d.Log)
+	d.offers = &executor.Offers{Log: d.Log, Harnesses: shelf, Driver: func(def policy.ExecutorDef) (driver drivers.Driver, forbidden string) {
 		switch def.Driver {
 		case policy.DriverSandbox:
 			return d.sandbox, ""

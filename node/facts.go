@@ -21,6 +21,7 @@ func (d *daemon) facts() policy.Facts {
 		Platform: machine.Platform(), Version: d.Build.Version, Build: d.Build.Number, Trial: d.Trial != "", CPUs: runtime.NumCPU(), Memory: machine.Memory(), Slots: runtime.NumCPU(),
 		Labels: d.config.Label, Roaming: machine.HasBattery(), Metered: d.config.Metered, NoGit: noGit != nil, Boot: machine.Boot(),
 		Executors: d.offers.Define(nil), Lendable: policy.Lendable{Devices: d.config.AllowDevice, Interfaces: d.config.AllowInterface},
+		Harnesses: d.offers.Harnesses.Facts(),
 	}
 	if !d.config.NoGPUs {
 		f.GPUs = machine.GPUs()
@@ -41,10 +42,10 @@ func (d *daemon) facts() policy.Facts {
 	return f
 }
 
-// followAddresses keeps the addresses in the node's facts current until ctx ends.
-func followAddresses(ctx context.Context, m *mesh.Mesh) {
+// followFacts keeps the addresses and the harnesses in the node's facts current until ctx ends.
+func (d *daemon) followFacts(ctx context.Context, m *mesh.Mesh) {
 	for mesh.Sleep(ctx, 5*time.Second) {
-		addrs := m.Net.Addrs()
-		m.Describe(func(r *mesh.Report) { r.Facts.Addrs = addrs })
+		addrs, harnesses := m.Net.Addrs(), d.offers.Harnesses.Facts()
+		m.Describe(func(r *mesh.Report) { r.Facts.Addrs, r.Facts.Harnesses = addrs, harnesses })
 	}
 }

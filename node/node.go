@@ -226,7 +226,7 @@ func (d *daemon) serve(ctx context.Context, m *mesh.Mesh, gid int) (err error) {
 	parts.Go(func() { api.Replica.Run(running) })
 	parts.Go(func() { api.Store.Maintain(running) })
 	parts.Go(func() { d.offers.Follow(running, m) })
-	parts.Go(func() { followAddresses(running, m) })
+	parts.Go(func() { d.followFacts(running, m) })
 	if d.Trial != "" {
 		parts.Go(func() { failed <- d.proveHealthy(running, m) })
 	}

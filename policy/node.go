@@ -90,6 +90,7 @@ type Facts struct {
 	Executors []Executor        `json:"executors,omitempty"`
 	GPUs      []GPU             `json:"gpus,omitempty"`
 	Lendable  Lendable          `json:"lendable,omitzero"`
+	Harnesses HarnessFacts      `json:"harnesses,omitzero"`
 	Roaming   bool              `json:"roaming,omitempty"`
 	Metered   bool              `json:"metered,omitempty"`
 	NoGit     bool              `json:"no_git,omitempty"`
@@ -105,7 +106,7 @@ const MaxSlots = 4096
 // Check refuses facts that would bloat the roster or garble a terminal.
 func (f *Facts) Check() error {
 	const maxListed = 64
-	texts := slices.Concat([]string{f.OS, f.Arch, f.Version, f.Boot}, f.Addrs, f.Lendable.Devices, f.Lendable.Interfaces, f.Lendable.Folders)
+	texts := slices.Concat([]string{f.OS, f.Arch, f.Version, f.Boot}, f.Addrs, f.Lendable.Devices, f.Lendable.Interfaces, f.Lendable.Folders, f.Harnesses.Present, f.Harnesses.Installable)
 	for _, gpu := range f.GPUs {
 		texts = slices.Concat(texts, []string{gpu.ID, gpu.Vendor, gpu.Model}, gpu.Devices)
 	}

@@ -94,6 +94,8 @@ func (f *Fleet) mismatch(h *Host, e *Executor, n *Need) obstacle {
 		return obstacle{constraint: "workspace", words: says("the project's kept workspace is on another node", "another --project starts a new one")}
 	case h.Facts.NoGit && (n.git || n.Workspace == WorkspaceCheckout || n.Workspace == WorkspaceGit):
 		return obstacle{constraint: "workspace", words: says("has no git", "install git there and restart cloopd")}
+	case h.Facts.Harnesses.lacks(n.harness):
+		return obstacle{constraint: "harness", words: harnessWords}
 	case n.ungranted(h.ID) != nil:
 		return obstacle{constraint: "grant", words: func(h *Host, _ *Executor, n *Need) (string, string) {
 			g := n.ungranted(h.ID)

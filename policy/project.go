@@ -68,8 +68,9 @@ func (c Caller) MayManage(p *Project) error {
 // People names the project's owner and members.
 func (p *Project) People() []string { return append([]string{p.OwnerName}, Names(p.Members)...) }
 
-// NewOrder vets a request against its project and the roster. The caller fills in the key and the variables.
-func NewOrder(caller Caller, project Project, spec Spec, roster *Roster) (o Order, err error) {
+// NewOrder vets a request against its project and the roster. The caller fills in the key and the variables,
+// whose names can sign a harness in.
+func NewOrder(caller Caller, project Project, spec Spec, roster *Roster, variables ...string) (o Order, err error) {
 	o = Order{Caller: caller, Project: project, Ceiling: roster.Settings.Ceiling}
 	o.Project.Members = nil
 	if o.Project.Grants, err = project.grantsFor(&spec); err != nil {
@@ -85,9 +86,12 @@ func NewOrder(caller Caller, project Project, spec Spec, roster *Roster) (o Orde
 	if o.Spec, err = spec.Complete(); err != nil {
 		return o, err
 	}
+	if err := o.wireHarness(variables); err != nil {
+		return o, err
+	}
 	for _, b := range o.bounds() {
 		lent := slices.ContainsFunc(o.Project.Grants, func(g Grant) bool { return g.Interface != nil })
-		if !b.allows(spec.reach()) || lent && b.confines() {
+		if !b.allows(o.Spec.reach()) || lent && b.confines() {
 			return o, Refuse(Forbidden, "the run asks for more network than the ceiling of %s, which is %s", b.Source, b.Network)
 		}
 	}

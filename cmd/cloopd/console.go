@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -19,6 +20,8 @@ import (
 type console struct {
 	// live is true if stderr is a terminal, and colour if stdout is one that wants colour.
 	live, colour bool
+	// words gets what would go to stderr, unless it is nil.
+	words io.Writer
 
 	mu sync.Mutex
 	// busy is true while a progress line stands on the terminal, and raw while that needs carriage returns.
@@ -43,7 +46,7 @@ func (c *console) write(text string) {
 	if c.raw {
 		text = strings.ReplaceAll(text, "\n", "\r\n")
 	}
-	fmt.Fprint(os.Stderr, text)
+	fmt.Fprint(cmp.Or[io.Writer](c.words, os.Stderr), text)
 }
 
 // note writes one line.

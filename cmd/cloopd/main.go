@@ -65,7 +65,7 @@ func (c *cli) root() *cobra.Command {
 	}{
 		{"Runs:", []*cobra.Command{c.runCommand(), c.psCommand(), c.showCommand(), c.logsCommand(), c.attachCommand(), c.waitCommand(), c.stopCommand(), c.retryCommand(), c.quarantineCommand()}},
 		{"Results:", []*cobra.Command{c.fetchCommand(), c.diffCommand(), c.applyCommand(), c.getCommand()}},
-		{"Agents:", []*cobra.Command{c.taskCommand(), c.featureCommand()}},
+		{"Agents:", []*cobra.Command{c.taskCommand(), c.featureCommand(), c.mcpCommand()}},
 		{"What runs may have:", []*cobra.Command{c.executorCommand(), c.projectCommand(), c.secretCommand(), c.grantCommand(), c.leaseCommand(), c.egressCommand()}},
 		{"Who may do what:", []*cobra.Command{c.whoamiCommand(), c.tokenCommand(), c.personCommand()}},
 		{"The mesh:", []*cobra.Command{c.devCommand(), c.upCommand(), c.inviteCommand(), c.statusCommand(), c.uiCommand(), c.nodeCommand(), c.meshCommand(), c.auditCommand(), c.gcCommand(), c.releaseCommand()}},

@@ -39,15 +39,10 @@ func (c *cli) startCommand() *cobra.Command {
 		if r.req.Project, err = c.planProject(cmd, r.req.Project); err == nil {
 			err = r.complete(cmd, []string{"true"})
 		}
-		if r.req.Workspace.Kind = policy.WorkspaceCheckout; err != nil {
+		if err != nil {
 			return err
 		}
-		from, err := c.prepare(c.ctx, r)
-		if from.close(); err != nil {
-			return err
-		}
-		req.Run, req.Run.Argv = r.req, nil
-		p, err := client.Persist(c.ctx, c.trouble, func() (*api.Plan, error) { return c.client.StartPlan(c.ctx, r.req.Project, req) })
+		p, err := c.startPlan(r, req)
 		switch {
 		case err != nil:
 			return err
@@ -63,6 +58,17 @@ func (c *cli) startCommand() *cobra.Command {
 	planFlags(cmd, &req.PlanSettings)
 	r.defineWithout(cmd, "offline", "explain", "workspace", "detach", "interactive", "tty", "each")
 	return cmd
+}
+
+// startPlan sends this checkout, and starts a plan whose runs are like r.
+func (c *cli) startPlan(r *runFlags, req api.StartRequest) (*api.Plan, error) {
+	r.req.Workspace.Kind = policy.WorkspaceCheckout
+	from, err := c.prepare(c.ctx, r)
+	if from.close(); err != nil {
+		return nil, err
+	}
+	req.Run, req.Run.Argv = r.req, nil
+	return client.Persist(c.ctx, c.trouble, func() (*api.Plan, error) { return c.client.StartPlan(c.ctx, r.req.Project, req) })
 }
 
 // awaitPlan tells of each task that comes to rest, and fails unless all of them finish.

@@ -34,6 +34,8 @@ func (r *runFlags) define(cmd *cobra.Command) {
 	f, req := cmd.Flags(), &r.req
 	f.SortFlags = false
 	f.SetInterspersed(false)
+	f.StringVar(&req.Harness, "harness", "", "give the one argument as a prompt to this `agent`: claude, codex, gemini or copilot")
+	f.StringVar(&req.Model, "model", "", "have the harness use the model with this `name`")
 	f.StringVar(&req.Node, "node", "", "run on the node with this `name`")
 	f.Var(labelFlag{&req.Labels}, "label", "run on a node with this label")
 	f.BoolVar(&req.Offline, "offline", false, "go straight to --node, which works without a quorum")
@@ -82,7 +84,7 @@ func (r *runFlags) complete(cmd *cobra.Command, argv []string) (err error) {
 	req := &r.req
 	req.Argv, req.Key = argv, rand.Text()
 	switch {
-	case len(argv) == 0:
+	case len(argv) == 0 && req.Harness == "":
 		return policy.Refuse(policy.Invalid, "the run has no command").Hint("cloopd run -- COMMAND [ARG...]")
 	case slices.ContainsFunc(argv, func(arg string) bool { return !utf8.ValidString(arg) }):
 		return misuse(cmd, "the command line is not valid UTF-8")
@@ -90,11 +92,13 @@ func (r *runFlags) complete(cmd *cobra.Command, argv []string) (err error) {
 		return misuse(cmd, "-i needs one run in the foreground to send input to")
 	case r.noSecrets && req.Secrets != nil:
 		return misuse(cmd, "--no-secrets and --secret contradict each other")
+	case req.Model != "" && req.Harness == "" && cmd.Name() != "start": // a plan's tasks name their own harnesses
+		return misuse(cmd, "--model is for --harness; a command takes its own arguments")
 	case r.snapshot.Depth < 0:
 		return misuse(cmd, "--depth cannot be negative")
 	}
 	// An unset shell variable must not give the run less than was meant.
-	for _, name := range []string{"each", "node", "executor", "image", "pool"} {
+	for _, name := range []string{"each", "node", "executor", "image", "pool", "harness", "model"} {
 		if flag := cmd.Flags().Lookup(name); flag.Changed && flag.Value.String() == "" {
 			return misuse(cmd, "--%s cannot be empty", name)
 		}

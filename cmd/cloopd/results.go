@@ -89,35 +89,49 @@ func (c *cli) land(ctx context.Context, run *api.Run, a *api.Attempt, from origi
 	return branch, err
 }
 
+// useChanges calls do with a run's changes and this checkout. If there are none it says so: as an error where a branch is wanted.
+func (c *cli) useChanges(ref string, number int, branch bool, do func(*checkout.Repo, checkout.Result) error) (found bool, err error) {
+	run, err := c.showOne(ref)
+	if err != nil {
+		return false, err
+	}
+	a, err := finished(run, number)
+	switch {
+	case err != nil:
+		return false, err
+	case a.Outcome.Changes == nil && a.Outcome.Refused != "":
+		return false, errors.New(a.Outcome.Refused)
+	case a.Outcome.Changes == nil && branch:
+		return false, policy.Refuse(policy.NotFound, "run %s wrote no changes back, so it has no branch", run.ID)
+	case a.Outcome.Changes == nil:
+		c.note("run %s wrote no changes back", run.ID)
+		return false, nil
+	}
+	repo, err := checkout.Open(c.ctx, ".")
+	if err != nil {
+		return false, policy.Refuse(policy.Invalid, "%v", err).Hint("run this in a checkout of the repository that run %s started from", run.ID)
+	}
+	return true, c.withChanges(c.ctx, run, a, origin{repo: repo}, func(result checkout.Result) error { return do(repo, result) })
+}
+
+// showOne returns a run, and refuses a group.
+func (c *cli) showOne(ref string) (*api.Run, error) {
+	run, err := c.client.Show(c.ctx, ref)
+	if err == nil && run.Runs > 0 {
+		err = policy.Refuse(policy.Invalid, "%s is a group of %d runs", run.ID, run.Runs).Hint("name one of them, such as %s-1", run.ID)
+	}
+	return run, err
+}
+
 // changesCommand returns a command that does something with a run's changes in this checkout.
 // Do is not called if there are none.
 func (c *cli) changesCommand(use, short string, do func(repo *checkout.Repo, result checkout.Result) error) *cobra.Command {
 	var number int
 	cmd := command(use, short, 1, 1, c.online(func(args []string) error {
-		run, err := c.client.Show(c.ctx, args[0])
-		if err == nil && run.Runs > 0 {
-			err = policy.Refuse(policy.Invalid, "%s is a group of %d runs", run.ID, run.Runs).Hint("name one of them, such as %s-1", run.ID)
-		}
-		if err != nil {
+		if found, err := c.useChanges(args[0], number, strings.HasPrefix(use, "fetch"), do); found || err != nil {
 			return err
 		}
-		a, err := finished(run, number)
-		switch {
-		case err != nil:
-			return err
-		case a.Outcome.Changes == nil && a.Outcome.Refused != "":
-			return errors.New(a.Outcome.Refused)
-		case a.Outcome.Changes == nil && strings.HasPrefix(use, "fetch"):
-			return policy.Refuse(policy.NotFound, "run %s wrote no changes back, so it has no branch", run.ID)
-		case a.Outcome.Changes == nil:
-			c.note("run %s wrote no changes back", run.ID)
-			return c.show(struct{}{}, func() {})
-		}
-		repo, err := checkout.Open(c.ctx, ".")
-		if err != nil {
-			return policy.Refuse(policy.Invalid, "%v", err).Hint("run this in a checkout of the repository that run %s started from", run.ID)
-		}
-		return c.withChanges(c.ctx, run, a, origin{repo: repo}, func(result checkout.Result) error { return do(repo, result) })
+		return c.show(struct{}{}, func() {})
 	}))
 	cmd.Flags().IntVar(&number, "attempt", 0, "take what this lost attempt made, and not the run's result")
 	return c.completing(c.runNames, cmd)

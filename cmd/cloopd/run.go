@@ -31,7 +31,8 @@ func (c *cli) runCommand() *cobra.Command {
 	})
 	cmd.Long = cmd.Short + ".\n\nIn a git checkout the command sees your files, uncommitted edits included, and what it changes comes back\n" +
 		"as the branch cloop/ID. Ctrl-C interrupts the run, and a second one kills it."
-	cmd.Example = "  cloopd run -- make test\n  cloopd run --label gpu=a100 --memory 16g --output 'out/**' -- python train.py"
+	cmd.Example = "  cloopd run -- make test\n  cloopd run --label gpu=a100 --memory 16g --output 'out/**' -- python train.py\n" +
+		`  cloopd run --project vision --harness claude "make the flaky test pass"`
 	r.define(cmd)
 	return cmd
 }
@@ -66,18 +67,27 @@ func (c *cli) run(r *runFlags) error {
 		return c.explain(r.req)
 	}
 	// From here on the run may exist, so an interrupt waits for its ID and is passed on.
-	done := c.doing("submitting")
-	run, err := c.client.Submit(c.ctx, r.req)
-	if errors.Is(err, client.ErrDisconnected) {
-		run, err = client.Persist(ctx, c.trouble, func() (*api.Run, error) { return c.client.Submit(c.ctx, r.req) })
-	}
-	if done(); err != nil {
+	run, err := c.submit(ctx, r.req)
+	if err != nil {
 		return err
 	}
 	if r.detach {
 		return c.detached(run)
 	}
 	return c.foreground(run, from, signals, r.once)
+}
+
+// submit goes on through a restart of the daemon, until ctx ends.
+func (c *cli) submit(ctx context.Context, req api.RunRequest) (*api.Run, error) {
+	defer c.doing("submitting")()
+	run, err := c.client.Submit(c.ctx, req)
+	if errors.Is(err, client.ErrDisconnected) {
+		run, err = client.Persist(ctx, c.trouble, func() (*api.Run, error) { return c.client.Submit(c.ctx, req) })
+	}
+	if h := req.Agent(); h != nil && err == nil && run.Driver != policy.DriverProcess && len(run.Grants)+len(run.EnvNames) == 0 {
+		c.note("%s has no key in this run; --project NAME gives it that project's model secret", h.Name)
+	}
+	return run, err
 }
 
 func (c *cli) explain(req api.RunRequest) error {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -35,7 +36,7 @@ func (c *cli) list(filter api.RunFilter) error {
 		const widest = 80
 		t := table{{"ID", "STATE", "EXIT", "NODE", "AGE", "CALLER", "COMMAND"}}
 		for _, run := range runs {
-			code, command := "-", []rune(shellWords(run.Argv))
+			code, command := "-", []rune(strings.TrimSpace(run.Harness+" "+shellWords(run.Argv)))
 			if run.ExitCode != nil {
 				code = strconv.Itoa(*run.ExitCode)
 			}

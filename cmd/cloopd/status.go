@@ -102,6 +102,8 @@ func describeNode(n *api.Node) (t table) {
 			t.field("", "lacks %s: %s", lack, e.Unenforced[lack])
 		}
 	}
+	t.field("harnesses", "%s", strings.Join(n.Harnesses.Present, ", "))
+	t.field("may install", "%s", strings.Join(n.Harnesses.Installable, ", "))
 	for _, gpu := range n.GPUs {
 		t.field("gpu", "%s, %s, %s", gpu.Model, gpu.Memory, gpu.ID)
 	}

@@ -149,16 +149,23 @@ func (c *cli) taskOpCommand(op policy.TaskOp, short string) *cobra.Command {
 	return cmd
 }
 
-func (c *cli) showTask(project string, args []string) error {
+func (c *cli) findTask(project, id string) (*api.Task, error) {
 	p, err := c.client.Plan(c.ctx, project, 0)
+	if err != nil {
+		return nil, err
+	}
+	i := slices.IndexFunc(p.Tasks, func(t api.Task) bool { return t.ID == id })
+	if i < 0 {
+		return nil, policy.Refuse(policy.NotFound, "project %s has no task %.80s", project, id).Hint("cloopd task ls --project %s", project)
+	}
+	return &p.Tasks[i], nil
+}
+
+func (c *cli) showTask(project string, args []string) error {
+	task, err := c.findTask(project, args[0])
 	if err != nil {
 		return err
 	}
-	i := slices.IndexFunc(p.Tasks, func(t api.Task) bool { return t.ID == args[0] })
-	if i < 0 {
-		return policy.Refuse(policy.NotFound, "project %s has no task %.80s", project, args[0]).Hint("cloopd task ls --project %s", project)
-	}
-	task := p.Tasks[i]
 	return c.show(task, func() {
 		var t table
 		for _, row := range [][2]string{

@@ -47,6 +47,7 @@ func workFlags(config *datadir.Config) *pflag.FlagSet {
 	f.StringArrayVar((*[]string)(&config.AllowDevice), "allow-device", nil, "let admins grant the devices that match this `pattern`")
 	f.StringArrayVar((*[]string)(&config.AllowInterface), "allow-interface", nil, "let admins grant the network interfaces that match this `pattern`")
 	f.StringArrayVar((*[]string)(&config.AllowFolder), "allow-folder", nil, "let admins grant this `folder`, and those in it")
+	f.StringSliceVar((*[]string)(&config.InstallHarness), "install-harness", nil, "install the coding agent with this `name` from npm when a run needs it")
 	f.StringVar(&config.Engine, "engine", "", "run containers with `docker`, podman or none (default: whichever works)")
 	f.StringArrayVar((*[]string)(&config.EngineArg), "engine-arg", nil, "add this `argument` to the engine's run command, unless it weakens the box")
 	return f

@@ -43,6 +43,8 @@ type Config struct {
 	AllowDevice    List `yaml:"allow-device"`
 	AllowInterface List `yaml:"allow-interface"`
 	AllowFolder    List `yaml:"allow-folder"`
+	// InstallHarness names the coding agents that the node may install when a run needs one.
+	InstallHarness List `yaml:"install-harness"`
 	// Engine is docker, podman, none, or empty for whichever works. EngineArg is added to its run command.
 	Engine    string `yaml:"engine"`
 	EngineArg List   `yaml:"engine-arg"`
@@ -268,6 +270,11 @@ func (c *Config) check() error {
 	for _, pattern := range slices.Concat(c.AllowDevice, c.AllowInterface) {
 		if _, err := filepath.Match(pattern, ""); err != nil || policy.Note(pattern) != pattern {
 			return policy.Refuse(policy.Invalid, "%.80q is not a name or a pattern such as /dev/ttyUSB*", pattern)
+		}
+	}
+	for _, name := range c.InstallHarness {
+		if policy.HarnessNamed(name) == nil {
+			return policy.Refuse(policy.Invalid, "install-harness takes %s, not %.40q", strings.Join(policy.HarnessNames(), ", "), name)
 		}
 	}
 	if !slices.Contains(append(policy.Engines(), "", NoEngine), c.Engine) {

@@ -41,6 +41,7 @@ const (
 	ProxiesDir   = "proxies"
 	BuildsDir    = "builds"
 	DriversDir   = "drivers"
+	HarnessesDir = "harnesses"
 )
 
 // Dir is a data folder that this process holds the lock of.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/node/harness"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/policy"
 )
@@ -38,6 +39,8 @@ type Offers struct {
 	// Driver returns the driver for a definition, or why the node's config does not allow it.
 	Driver func(policy.ExecutorDef) (driver drivers.Driver, forbidden string)
 	Log    *slog.Logger
+	// Harnesses has the coding agents for the drivers that run the host's programs.
+	Harnesses *harness.Shelf
 
 	mu     sync.Mutex
 	offers []*offer

@@ -34,6 +34,10 @@ func (a *attempt) start(assignment *mesh.Assignment) *policy.Outcome {
 	job := a.job(assignment.Env)
 	job.Proceed = func() error { return a.confirm(ctx, &assignment.Valid) }
 	driver, err := a.equip(ctx, &job)
+	var program, folder string
+	if err == nil {
+		program, folder, err = a.findHarness(ctx)
+	}
 	if err == nil && r.Latest().Lease != nil {
 		err = a.borrow(ctx)
 	}
@@ -62,6 +66,7 @@ func (a *attempt) start(assignment *mesh.Assignment) *policy.Outcome {
 		err = a.provide(&job)
 	}
 	if a.allow(); err == nil {
+		a.launchHarness(&job, program, folder)
 		a.box, err = shim.Start(context.WithoutCancel(ctx), driver, job)
 	}
 	switch stop := a.current().Stop; {

@@ -35,7 +35,7 @@ func (l *Ledger) Submit(ctx context.Context, req mesh.SubmitRequest) (*policy.Ru
 		return nil, policy.Refuse(policy.Invalid, "an offline run takes no project, items, pool or feature, which need the leader")
 	}
 	roster := l.mesh.Roster()
-	order, err := policy.NewOrder(req.Caller, policy.Project{}, req.Spec, roster)
+	order, err := policy.NewOrder(req.Caller, policy.Project{}, req.Spec, roster, slices.Collect(maps.Keys(req.Env))...)
 	if err != nil {
 		return nil, err
 	}
@@ -107,7 +107,7 @@ func (l *Ledger) start(req offerRequest, from *policy.Node) (*policy.Run, error)
 	if r.Caller.Node != from.ID || !l.executes(r) {
 		return nil, policy.Refuse(policy.Forbidden, "offline run %s is not from %s for %s", r.ID, from.Name, l.mesh.Name)
 	}
-	if _, err := policy.NewOrder(r.Caller, r.Project, r.Spec, l.mesh.Roster()); err != nil {
+	if _, err := policy.NewOrder(r.Caller, r.Project, r.Spec, l.mesh.Roster(), r.EnvNames...); err != nil {
 		return nil, err
 	}
 	l.admitting.Lock()

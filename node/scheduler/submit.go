@@ -22,7 +22,7 @@ func (t *term) order(from *policy.Node, req *mesh.SubmitRequest) (order policy.O
 		err = cmp.Or(err, consensus.NoSuchPool(req.Pool))
 	}
 	if err = cmp.Or(err, policy.CheckEnv(req.Env), policy.CheckItems(req.Each)); err == nil {
-		order, err = policy.NewOrder(caller, project, req.Spec, t.state.Roster())
+		order, err = policy.NewOrder(caller, project, req.Spec, t.state.Roster(), slices.Collect(maps.Keys(req.Env))...)
 	}
 	if err != nil {
 		return order, err
@@ -169,7 +169,7 @@ func (t *term) renewOrder(o *policy.Order) error {
 	if err := o.Caller.MayUse(*project); err != nil {
 		return err
 	}
-	fresh, err := policy.NewOrder(o.Caller, *project, o.Spec, t.state.Roster())
+	fresh, err := policy.NewOrder(o.Caller, *project, o.Spec, t.state.Roster(), o.EnvNames...)
 	o.Project, o.Spec, o.Ceiling = fresh.Project, fresh.Spec, fresh.Ceiling
 	return err
 }

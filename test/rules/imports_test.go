@@ -31,7 +31,7 @@ var folders = map[string][]string{
 
 // nodeLayers orders the packages of node. Each may import only those of the layers before its own.
 var nodeLayers = [][]string{
-	{"node/api", "node/checkout", "node/dashboard", "node/datadir", "node/loan", "node/machine", "node/workspace", "node/gitproxy/pack", "node/gitproxy/github"},
+	{"node/api", "node/checkout", "node/dashboard", "node/datadir", "node/harness", "node/loan", "node/machine", "node/workspace", "node/gitproxy/pack", "node/gitproxy/github"},
 	{"node/client", "node/mesh", "node/egress", "node/gitproxy", "node/kubemon", "node/modelrelay"},
 	{"node/broker", "node/dev", "node/offline", "node/pool", "node/scheduler", "node/store", "node/upgrade"},
 	{"node/door", "node/controller"},

@@ -1,0 +1,5 @@
+package server
+
+import "github.com/cloopd/cloopd/policy"
+
+var _ = describe(policy.HarnessFacts{})
