@@ -17,6 +17,8 @@ type Fleet struct {
 	// Projects has the named ones, by name.
 	Projects map[string]*Project
 	Links    Links
+	// MinBuild is the earliest that is given runs.
+	MinBuild int64
 }
 
 // Rejection says why one executor does not take a run.
@@ -115,6 +117,10 @@ func (f *Fleet) mismatch(h *Host, e *Executor, n *Need) obstacle {
 	case n.CPUs > float64(h.Facts.CPUs):
 		return obstacle{constraint: LimitCPUs, words: func(h *Host, _ *Executor, n *Need) (string, string) {
 			return fmt.Sprintf("has %d, needs %v", h.Facts.CPUs, n.CPUs), ""
+		}}
+	case h.Facts.Build < f.MinBuild:
+		return obstacle{constraint: "build", words: func(h *Host, _ *Executor, _ *Need) (string, string) {
+			return fmt.Sprintf("has build %d, and the mesh's min-build is %d", h.Facts.Build, f.MinBuild), "cloopd node upgrade " + h.Name + " --from ARCHIVE"
 		}}
 	case h.Facts.Slots == 0:
 		return obstacle{constraint: "slots", words: says("takes no runs: it was started with --slots 0", "")}

@@ -73,7 +73,7 @@ func (c *cli) mcpCommand() *cobra.Command {
 		}
 		var connecting sync.Mutex
 		t := &toolbox{
-			server: mcp.NewServer(&mcp.Implementation{Name: "cloopd", Version: buildVersion()}, &mcp.ServerOptions{Instructions: mcpInstructions}),
+			server: mcp.NewServer(&mcp.Implementation{Name: "cloopd", Version: ownBuild().Version}, &mcp.ServerOptions{Instructions: mcpInstructions}),
 			// The node may be started after the agent.
 			connect: func(ctx context.Context, console *console) (*cli, error) {
 				connecting.Lock()

@@ -208,7 +208,7 @@ func (t *term) assign(r *policy.Run) {
 // runs in ending had ended. The caller holds mu for as long as it uses the fleet.
 func (t *term) fleet(ending map[string]bool) (*policy.Fleet, map[string]int) {
 	f := &policy.Fleet{Hosts: make([]policy.Host, len(t.roster.Nodes)), Warm: t.warm, KeptOn: t.state.KeptOn(),
-		Projects: t.state.Projects(), Links: t.roster.Links}
+		Projects: t.state.Projects(), Links: t.roster.Links, MinBuild: t.roster.Settings.MinBuild}
 	running := map[string]int{}
 	for i, n := range t.roster.Nodes {
 		p := t.peers[n.ID]
