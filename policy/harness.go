@@ -147,7 +147,7 @@ func (h *Harness) signIn(grants []Grant, variables []string) (way signIn) {
 	if i := slices.IndexFunc(h.keys, given); i >= 0 {
 		way.key = h.keys[i]
 	}
-	if way.elsewhere = slices.ContainsFunc(h.elsewhere, given); way.elsewhere {
+	if way.elsewhere = slices.ContainsFunc(h.elsewhere, given); way.elsewhere || way.key == "COPILOT_GITHUB_TOKEN" { // a subscription, which the relay cannot stand in for
 		return way
 	}
 	for _, g := range grants {
@@ -157,6 +157,9 @@ func (h *Harness) signIn(grants []Grant, variables []string) (way signIn) {
 	}
 	return way
 }
+
+// SignsInWith reports whether variables of these names are all that the harness needs.
+func (h *Harness) SignsInWith(variables []string) bool { return h.signIn(nil, variables) != signIn{} }
 
 // wireHarness allows the hosts of a harness that holds its own key, and refuses one that could not sign in.
 // A plain command is never refused, since it may need no model.

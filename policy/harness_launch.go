@@ -81,7 +81,7 @@ func (h *Harness) command(model, prompt string) []string {
 func (h *Harness) settings(way signIn, site *HarnessSite) (env []string, files []homeFile) {
 	switch h.Name {
 	case "codex":
-		text := "check_for_update_on_startup = false\nanalytics.enabled = false\nfeedback.enabled = false\n"
+		text := "check_for_update_on_startup = false\nanalytics.enabled = false\nfeedback.enabled = false\nfeatures.plugins = false\n"
 		if way != (signIn{}) {
 			// A provider of our own takes a base URL and either key, and tries no WebSocket.
 			url, _ := json.Marshal(cmp.Or(site.getenv("OPENAI_BASE_URL"), "https://api.openai.com/v1")) // TOML reads a JSON string

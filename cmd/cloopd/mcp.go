@@ -90,8 +90,8 @@ func (c *cli) mcpCommand() *cobra.Command {
 		t.addPlanTools()
 		ctx, stop := c.untilSignal()
 		defer stop()
-		if err := t.server.Run(ctx, &mcp.StdioTransport{}); ctx.Err() == nil {
-			return err
+		if err := t.server.Run(ctx, &mcp.StdioTransport{}); err != nil && ctx.Err() == nil {
+			return policy.Refuse(policy.Invalid, "the MCP session broke: %v", err).Hint("have an MCP client start this command; it reads JSON-RPC, one message a line")
 		}
 		return nil
 	})

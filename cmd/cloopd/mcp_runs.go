@@ -132,7 +132,7 @@ func (t *toolbox) addRunTools() {
 		}
 		nodes := []answer{}
 		for _, n := range s.Nodes {
-			nodes = append(nodes, answer{"name": n.Name, "state": n.State, "platform": n.Platform.String(), "cpus": n.CPUs, "memory": n.Memory.String(),
+			nodes = append(nodes, answer{"name": n.Name, "state": n.State, "platform": n.OS + "/" + n.Arch, "cpus": n.CPUs, "memory": n.Memory.String(),
 				"gpus": len(n.GPUs), "slots": n.Slots, "running": n.Running, "labels": n.Labels, "harnesses": n.Harnesses})
 		}
 		return answer{"quorum": s.Quorum, "leader": s.Leader, "running": s.Running, "queued": s.Queued, "nodes": nodes}, nil

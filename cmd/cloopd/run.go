@@ -84,7 +84,7 @@ func (c *cli) submit(ctx context.Context, req api.RunRequest) (*api.Run, error) 
 	if errors.Is(err, client.ErrDisconnected) {
 		run, err = client.Persist(ctx, c.trouble, func() (*api.Run, error) { return c.client.Submit(c.ctx, req) })
 	}
-	if h := req.Agent(); h != nil && err == nil && run.Driver != policy.DriverProcess && len(run.Grants)+len(run.EnvNames) == 0 {
+	if h := req.Agent(); h != nil && err == nil && run.Driver != policy.DriverProcess && len(run.Grants) == 0 && !h.SignsInWith(run.EnvNames) {
 		c.note("%s has no key in this run; --project NAME gives it that project's model secret", h.Name)
 	}
 	return run, err
