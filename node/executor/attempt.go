@@ -130,6 +130,9 @@ func (a *attempt) run(assignment *mesh.Assignment) {
 		a.door.Close()
 	}
 	if a.ctx.Err() != nil {
+		if assignment != nil && a.box == nil && a.record.Outcome == nil {
+			a.cleanUp() // it never started, so the next daemon begins it afresh
+		}
 		return
 	}
 	a.concluded.Store(true)
@@ -253,6 +256,7 @@ func (a *attempt) cleanUp() {
 	if a.driver != nil {
 		a.warn(shim.Destroy(a.driver, a.boxDir(a.key)))
 	}
+	a.spool.Trim()
 	for _, suffix := range []string{recordSuffix, outcomeSuffix} {
 		if err := os.Remove(filepath.Join(a.dir, a.key+suffix)); !errors.Is(err, fs.ErrNotExist) {
 			a.warn(err)

@@ -145,13 +145,17 @@ func (sp *Spool) Follow(g Grower) {
 	})
 }
 
-// End reverses Begin. An empty log is not kept.
-func (sp *Spool) End() {
-	sp.Follow(nil)
+// Trim removes the log if it is empty. Nothing may be left to write it.
+func (sp *Spool) Trim() {
 	log := sp.store.Path(sp.id, policy.FileLog)
 	if info, err := os.Stat(log); err == nil && info.Size() == 0 {
 		_ = os.Remove(log) // or GC will
 	}
+}
+
+// End reverses Begin.
+func (sp *Spool) End() {
+	sp.Follow(nil)
 	sp.store.mu.Lock()
 	defer sp.store.mu.Unlock()
 	delete(sp.store.active, sp.id)

@@ -5,6 +5,7 @@ package upgrade
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/ed25519"
 	"crypto/x509"
@@ -62,14 +63,15 @@ func load(t *testing.T, n *rig.Node) func() int {
 	count := 0
 	flowing.Go(func() {
 		for ; ctx.Err() == nil; count++ {
-			req := api.RunRequest{Spec: policy.Spec{Argv: []string{"sleep", "0.1"}}, Key: fmt.Sprint("load", count)}
+			req := api.RunRequest{Spec: policy.Spec{Argv: []string{"sleep", "0.05"}}, Key: fmt.Sprint("load", count)}
 			run, err := client.Persist(t.Context(), nil, func() (*api.Run, error) { return n.API.Submit(t.Context(), req) })
 			if err == nil {
 				id := run.ID
 				run, err = client.Persist(t.Context(), nil, func() (*api.Run, error) { return n.API.Wait(t.Context(), id, 0) })
 			}
 			if t.Context().Err() == nil && (err != nil || run.ExitStatus() != 0 || len(run.Attempts) != 1) {
-				t.Errorf("a run under the upgrade: %+v, %v", run, err)
+				story, _ := json.Marshal(cmp.Or(run, &api.Run{}).Attempts)
+				t.Errorf("a run under the upgrade: %s, %v", story, err)
 			}
 		}
 	})
@@ -113,10 +115,15 @@ func TestRollingUpgrade(t *testing.T) {
 	a.CLI("node", "upgrade", "--from", script(t, dir, broken, string(says))).Exits(1, "halted: d: broken did not come up healthy", "went back")
 	rig.Equal(t, "the builds after a broken one", fmt.Sprint(builds(a)), fmt.Sprint(before))
 
-	stop := load(t, m.Node("b"))
+	var loads []func() int
+	for _, name := range []string{"a", "b", "d"} {
+		loads = append(loads, load(t, m.Node(name)))
+	}
 	rolled := a.CLI("node", "upgrade", "--from", good).Exits(1, "is done")
 	rig.Contains(t, rolled.Out(), "has no upgrade-key", "it is away")
-	t.Logf("%d runs flowed meanwhile", stop())
+	for _, stop := range loads {
+		t.Logf("%d runs flowed meanwhile", stop())
+	}
 	rig.Equal(t, "the builds", fmt.Sprint(builds(a)), fmt.Sprint([]int64{later, own.Number, later, later, later, own.Number}))
 	var order []string
 	for line := range strings.Lines(a.CLI("audit", "export", "-").OK()) {
@@ -146,4 +153,17 @@ func TestRollingUpgrade(t *testing.T) {
 	older := own
 	older.Version, older.Number = "older", later-1
 	a.CLI("node", "upgrade", "d", "--from", script(t, dir, older, "")).Exits(1, "is a downgrade")
+}
+
+func TestARunThatHasSaidNothingOutlivesARestart(t *testing.T) {
+	m := rig.Start(t, 1, 0)
+	a := m.Node("a")
+	id := a.Detach(m.Gate("go") + "; echo at last")
+	rig.Eventually(t, "the run starts", func() bool { return len(a.Shims()) > 1 })
+	a.Stop()
+	m.Open("go")
+	a.Up()
+	m.Settle()
+	a.CLI("wait", id).OK()
+	rig.Equal(t, "its log, and its attempts", fmt.Sprint(a.CLI("logs", id).OK(), " ", len(a.Show(id).Attempts)), "at last 1")
 }
