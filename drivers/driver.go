@@ -119,6 +119,14 @@ const SpareID = 65520
 // User is a host account.
 type User struct{ UID, GID int }
 
+// BoxOwner is the Owner of a driver whose workloads are never root.
+func BoxOwner() *User {
+	if os.Geteuid() != 0 {
+		return nil
+	}
+	return &User{UID: SpareID, GID: SpareID}
+}
+
 // Driver is the daemon's side of one kind of box.
 type Driver interface {
 	Name() string
@@ -172,6 +180,14 @@ type Execer interface {
 type Resizer interface {
 	// Resized says that the size has changed.
 	Resized()
+}
+
+// Distant is a Box on another machine, which sees neither the shim's files nor its clock. Its methods do not block.
+type Distant interface {
+	// SetSecrets makes files all that the box's folder of secrets holds.
+	SetSecrets(files []SecretFile)
+	// SetFence has the box kill its workload at that host.Uptime, even if it is cut off by then.
+	SetFence(at time.Duration)
 }
 
 // Detached is a Box whose processes do not descend from the shim.

@@ -43,7 +43,7 @@ const (
 	maxSetupBytes = 64 << 10
 )
 
-// containerised reports whether only the container driver can make the box.
+// containerised reports whether only a driver that takes an image can make the box.
 func (b *Box) containerised() bool {
 	return b.Image != "" || len(b.Setup) > 0 || b.Virtualized || b.KernelIsolated
 }

@@ -6,15 +6,22 @@ import (
 	"strings"
 )
 
-// Driver names. Each is also the name of an executor that every node has.
+// Driver names. Each but the last is also the name of an executor that every node has.
 const (
-	DriverSandbox   = "sandbox"
-	DriverContainer = "container"
-	DriverProcess   = "process"
+	DriverSandbox    = "sandbox"
+	DriverContainer  = "container"
+	DriverProcess    = "process"
+	DriverKubernetes = "kubernetes"
 )
 
 // Drivers lists the drivers.
-func Drivers() []string { return []string{DriverSandbox, DriverContainer, DriverProcess} }
+func Drivers() []string { return append(standard(), DriverKubernetes) }
+
+// standard lists the executors that every node has.
+func standard() []string { return []string{DriverSandbox, DriverContainer, DriverProcess} }
+
+// takesImage reports whether a driver's boxes are made of images.
+func takesImage(driver string) bool { return driver == DriverContainer || driver == DriverKubernetes }
 
 func checkDriver(name string) error {
 	if !slices.Contains(Drivers(), name) {
@@ -47,6 +54,8 @@ type Capabilities struct {
 	// Unenforced maps each limit or feature that cannot be had here to the reason and the fix.
 	Unenforced map[string]string `json:"unenforced,omitempty"`
 	Isolation  Isolation         `json:"isolation,omitzero"`
+	// NetworkPolicy is set by the kubernetes driver.
+	NetworkPolicy Standing `json:"network_policy,omitempty"`
 }
 
 // Verdict is how a probe's evidence stands to a runtime's claims.
@@ -72,10 +81,11 @@ type Isolation struct {
 
 // ExecutorOptions is what an admin has chosen for an executor.
 type ExecutorOptions struct {
-	// Engine, Runtime and Image, the default for its runs, are for the container driver.
-	Engine  string `json:"engine,omitempty"`
-	Runtime string `json:"runtime,omitempty"`
-	Image   string `json:"image,omitempty"`
+	// Engine is for the container driver. Runtime and Image, the default for its runs, are for the kubernetes driver too.
+	Engine     string     `json:"engine,omitempty"`
+	Runtime    string     `json:"runtime,omitempty"`
+	Image      string     `json:"image,omitempty"`
+	Kubernetes Kubernetes `json:"kubernetes,omitzero"`
 	// Slots is zero for as many as the node has.
 	Slots   int               `json:"slots,omitempty"`
 	Labels  map[string]string `json:"labels,omitempty"`
@@ -115,8 +125,12 @@ func (d *ExecutorDef) Check() error {
 	switch {
 	case slices.Contains(Drivers(), d.Name) && d.Name != d.Driver:
 		return Refuse(Invalid, "the executor named %s always has the %[1]s driver", d.Name).Hint("choose another name")
-	case d.Driver != DriverContainer && d.Engine+d.Runtime+d.Image != "":
-		return Refuse(Invalid, "an engine, a runtime and an image belong to the container driver, not to %.40q", d.Driver)
+	case d.Driver != DriverContainer && d.Engine != "" || !takesImage(d.Driver) && d.Runtime+d.Image != "":
+		return Refuse(Invalid, "an engine, a runtime and an image belong to the container driver, and the last two to kubernetes, not to %.40q", d.Driver)
+	case d.Driver != DriverKubernetes && Digest(d.Kubernetes) != Digest(Kubernetes{}):
+		return Refuse(Invalid, "a cluster and its options belong to the kubernetes driver, not to %.40q", d.Driver).Hint("--driver kubernetes")
+	case d.Driver == DriverKubernetes && d.Kubernetes.check(d.Runtime) != nil:
+		return d.Kubernetes.check(d.Runtime)
 	case d.Engine != "" && !slices.Contains(Engines(), d.Engine):
 		return Refuse(Invalid, "there is no engine %.40q: it is docker or podman", d.Engine)
 	case Note(d.Runtime) != d.Runtime:
@@ -132,11 +146,11 @@ func (d *ExecutorDef) Check() error {
 // Defs returns the definitions of all the node's executors: those that every node has, and then an admin's own.
 func (n *Node) Defs() []ExecutorDef {
 	var defs []ExecutorDef
-	for _, driver := range Drivers() {
+	for _, driver := range standard() {
 		defs = append(defs, ExecutorDef{Name: driver, Driver: driver})
 	}
 	for _, def := range n.Executors {
-		if i := slices.Index(Drivers(), def.Name); i >= 0 {
+		if i := slices.Index(standard(), def.Name); i >= 0 {
 			defs[i] = def
 		} else {
 			defs = append(defs, def)

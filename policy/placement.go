@@ -69,7 +69,7 @@ func (f *Fleet) mismatch(h *Host, e *Executor, n *Need) obstacle {
 		return obstacle{constraint: "executor", words: func(_ *Host, _ *Executor, n *Need) (string, string) {
 			return "the run is bound to the executor " + n.Executor, ""
 		}}
-	case n.Executor != "" && !slices.Contains(Drivers(), e.Name) && h.defined(e.Name) == nil:
+	case n.Executor != "" && !slices.Contains(standard(), e.Name) && h.defined(e.Name) == nil:
 		return obstacle{constraint: "executor", words: says("only its node says that it exists: no admin has defined it", "")}
 	case e.Driver != n.Driver:
 		return obstacle{constraint: "driver", words: func(_ *Host, _ *Executor, n *Need) (string, string) {
@@ -146,8 +146,10 @@ func (e *Executor) mismatch(n *Need) obstacle {
 		return obstacle{constraint: "virtualization", words: isolationWords}
 	case n.kernelIsolated && (!e.Isolation.KernelIsolated || doubtful):
 		return obstacle{constraint: "kernel_isolation", words: isolationWords}
-	case e.Driver == DriverContainer && !n.image && e.Image == "":
+	case takesImage(e.Driver) && !n.image && e.Image == "":
 		return obstacle{constraint: "image", words: says("has no image of its own, and the run names none", "--image IMAGE")}
+	case e.leaks():
+		return obstacle{constraint: "network_policy", words: leakWords}
 	case e.Ceiling.confines() && (!e.Ceiling.allows(cmp.Or(n.reach, NetworkNone)) || n.features&when(true, FeatureInterfaces) != 0):
 		return obstacle{constraint: FeatureEgress, words: func(_ *Host, e *Executor, _ *Need) (string, string) {
 			return "its ceiling is network " + e.Ceiling.Network, ""

@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/cloopd/cloopd/node/api"
 	"github.com/cloopd/cloopd/policy"
@@ -49,10 +51,10 @@ func (c *cli) executorCommand() *cobra.Command {
 		f := cmd.Flags()
 		f.SortFlags = false
 		if op == api.ExecutorAdd {
-			f.StringVar(&req.Driver, "driver", "", "`container` (the default), sandbox or process")
+			f.StringVar(&req.Driver, "driver", "", "`container` (the default), sandbox, process or kubernetes")
 		}
 		f.Var(optionalText(&req.Engine), "engine", "`docker` or podman")
-		f.Var(optionalText(&req.Runtime), "runtime", "the OCI runtime's `name`, such as runsc")
+		f.Var(optionalText(&req.Runtime), "runtime", "the `name` of the OCI runtime, such as runsc, or of the RuntimeClass")
 		f.Var(optionalText(&req.Image), "image", "the `image` of a run that names none")
 		f.Var(optionalNumber(&req.Slots), "slots", "the most runs at once; 0 is as many as the node has")
 		f.Var(labelFlag{&req.Labels}, "label", "a label for run --label to match")
@@ -62,13 +64,26 @@ func (c *cli) executorCommand() *cobra.Command {
 			f.StringArrayVar(&req.Unlabel, "unlabel", nil, "take off the label with this `key`")
 		}
 		ceilingFlags(cmd, &req.Ceiling)
+		kubernetesFlags(f, &req.Kubernetes)
 		return cmd
 	}
 	return parent("executor", "See and define the drivers that nodes offer", list,
 		edit("add NODE/NAME [flags]", api.ExecutorAdd, "Define an executor on a node"),
 		edit("set NODE/NAME [flags]", api.ExecutorSet, "Change an executor"),
 		edit("rm NODE/NAME", api.ExecutorRemove, "Remove an executor, or put one that every node has back to its defaults"),
-		edit("probe NODE/NAME", api.ExecutorProbe, "Look at an executor's engine and isolation again"))
+		edit("probe NODE/NAME", api.ExecutorProbe, "Look at an executor's engine or cluster, and its isolation, again"))
+}
+
+func kubernetesFlags(f *pflag.FlagSet, k *api.KubernetesRequest) {
+	f.Var(optionalText(&k.Kubeconfig), "kubeconfig", "kubernetes: the `secret` that holds the kubeconfig, or "+policy.InCluster)
+	f.Var(optionalText(&k.Namespace), "namespace", "kubernetes: the `namespace` of the Pods")
+	f.StringSliceVar(&k.NodeSelector, "node-selector", nil, "kubernetes: keep Pods to nodes with all these `K=V` labels")
+	f.StringSliceVar(&k.Tolerations, "toleration", nil, "kubernetes: all the taints, each `KEY[=VALUE][:EFFECT]`, that Pods tolerate")
+	f.Var(optionalText(&k.PullSecret), "pull-secret", "kubernetes: the `name` of a Secret in the namespace to pull images with")
+	f.Var(optionalText(&k.GPUResource), "gpu-resource", "kubernetes: the `resource` that --gpus asks for (default: nvidia.com/gpu)")
+	f.Var(optional[policy.Duration]{&k.ScheduleWait, policy.ParseDuration, "duration"}, "schedule-wait", "kubernetes: how long a Pod that no node takes waits for one (default: it fails at once)")
+	f.Var(optionalText(&k.NetworkPolicy), "network-policy", "kubernetes: your word that the cluster enforces it, `asserted`, or does not, denied")
+	f.VarPF(optional[bool]{&k.ClusterNetwork, strconv.ParseBool, "bool"}, "cluster-network", "", "kubernetes: where it is not enforced, let runs have the cluster's network").NoOptDefVal = "true"
 }
 
 func (c *cli) editExecutor(ref string, op api.ExecutorOp, req api.ExecutorRequest) error {
@@ -118,6 +133,12 @@ func isolationWords(e *policy.Executor) string {
 
 func executorNotes(e *policy.Executor) []string {
 	notes := []string{e.Unavailable, e.Isolation.Evidence, strings.TrimSpace(e.Engine + " " + e.Runtime), e.Image, policy.LabelText(e.Labels)}
+	if k := e.Kubernetes; e.NetworkPolicy != "" && e.Unavailable == "" {
+		notes = append(notes, "namespace "+k.Namespace, cmp.Or(e.Unenforced[policy.FeatureNoNetwork], "NetworkPolicy is "+string(e.NetworkPolicy)))
+		if !e.NetworkPolicy.Holds() {
+			notes = append(notes, map[bool]string{true: "runs have the cluster's network", false: "takes no runs without --cluster-network"}[k.ClusterNetwork])
+		}
+	}
 	if len(e.Allow) > 0 {
 		notes = append(notes, "only for "+strings.Join(policy.Names(e.Allow), ", "))
 	}

@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -22,7 +23,7 @@ import (
 var engines need.Engines
 
 var staticInit = sync.OnceValues(func() (string, error) {
-	program := filepath.Join(engines.Dir, "init")
+	program := filepath.Join(cmp.Or(cluster(), engines.Dir), "init")
 	build := exec.Command("go", "build", "-o", program, "./testdata/init")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if output, err := build.CombinedOutput(); err != nil {
@@ -123,10 +124,10 @@ func (a attempt) containerInit() (pid int) {
 	return pid
 }
 
-// containerCgroups returns the folders of the cgroups that the attempt's container is in.
-func (a attempt) containerCgroups() (dirs []string) {
-	groups, err := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", a.containerInit()))
-	must(a, err)
+// cgroupsOf returns the folders of the cgroups that a process is in.
+func cgroupsOf(t testing.TB, pid int) (dirs []string) {
+	groups, err := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
+	must(t, err)
 	for _, line := range strings.Fields(string(groups)) {
 		fields := strings.SplitN(line, ":", 3)
 		if dir := filepath.Join("/sys/fs/cgroup", fields[1], fields[2]); fields[2] != "/" {

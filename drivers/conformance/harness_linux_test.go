@@ -71,7 +71,11 @@ func subjects() []subject {
 }
 
 func eachDriver(t *testing.T, test func(b bed)) {
-	each(t, append(subjects(), containerSubjects(t.Name())...), test)
+	if cluster() != "" {
+		each(t, []subject{{policy.DriverKubernetes, kubernetesBed}}, test)
+	} else {
+		each(t, append(subjects(), containerSubjects(t.Name())...), test)
+	}
 }
 
 func each(t *testing.T, subjects []subject, test func(b bed)) {

@@ -94,6 +94,9 @@ func TestLease(t *testing.T) {
 				b.Error("the engine knows a variable")
 			}
 		}
+		if b.inPod() {
+			places = append(places, cluster()+"/containerd")
+		}
 		b.expectNowhere(variable.Content, began, places...)
 		b.expectNowhere(old.Content, began, places...)
 		if !inMemory(b, onHost) {
@@ -105,7 +108,7 @@ func TestLease(t *testing.T) {
 		a.send("\n", false)
 		const want = "./key 400 [redacted key]\n./kube/config 400 [redacted config]\n[redacted VAR]\nGo on? ~" +
 			"./key 400 [redacted key]\n./kube 400 [redacted kube]\n[redacted key]\nchanged\n"
-		if r := a.wait(); r.stdout != want || r.stderr != "[redacted VAR]\n" || r.Code != 0 && b.driver.Capabilities().Isolated {
+		if r := a.wait(); r.stdout != want || r.stderr != "[redacted VAR]\n" || r.Code != 0 && b.driver.Capabilities().Isolated && !b.inPod() {
 			b.Errorf("got %+v", r)
 		}
 		must(b, a.Lease(*leaseOf(next)))

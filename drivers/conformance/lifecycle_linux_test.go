@@ -63,7 +63,9 @@ func (f family) expectNoneLeft() {
 // helpers returns the attempt's shim, and the keeper or init below it.
 func (a attempt) helpers() (shimPID, innerPID int) {
 	pids := processes("\x00" + a.job.Dir + "\x00")
-	if a.contained() {
+	if a.inPod() {
+		return pids[0], 0
+	} else if a.contained() {
 		pids = append(pids, a.containerInit())
 	}
 	if len(pids) != 2 {

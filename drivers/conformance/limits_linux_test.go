@@ -87,7 +87,7 @@ func TestLimitCPUs(t *testing.T) {
 		dirs := a.cgroups()
 		must(b, shim.Destroy(b.driver, a.job.Dir))
 		for _, dir := range dirs {
-			if _, err := os.Stat(dir); err == nil {
+			if _, err := os.Stat(dir); err == nil && !b.inPod() { // the kubelet's are its own affair
 				b.Errorf("%s is left", dir)
 			}
 		}
@@ -97,7 +97,9 @@ func TestLimitCPUs(t *testing.T) {
 // cgroups returns the folders of the attempt's cgroups.
 func (a attempt) cgroups() []string {
 	if a.contained() {
-		return a.containerCgroups()
+		return cgroupsOf(a, a.containerInit())
+	} else if a.inPod() {
+		return cgroupsOf(a, a.podInit())
 	}
 	record, err := os.ReadFile(filepath.Join(a.job.Dir, "cgroups"))
 	must(a, err)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"net"
 	"os"
@@ -43,6 +44,9 @@ func TestMain(m *testing.M) {
 	if err := os.Setenv(daemonOnlyVariable, "1"); err != nil {
 		panic(err)
 	}
+	if cluster() != "" {
+		_ = flag.Set("test.run", onKubernetes) // a default, for a flag that exists
+	}
 	defer engines.Stop()
 	m.Run()
 }
@@ -74,6 +78,8 @@ func playDaemon(args []string) error {
 		d = sandbox.New(sandbox.Config{Dir: args[1]})
 	case policy.DriverProcess:
 		d = process.New()
+	case policy.DriverKubernetes:
+		d = kubernetesDriver(args[1])
 	case policy.DriverContainer:
 		var config container.Config
 		if err := json.Unmarshal([]byte(args[3]), &config); err != nil {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/internal/inner"
 	"github.com/cloopd/cloopd/policy"
 )
 
@@ -46,10 +47,10 @@ func nameOf(dir string) string { return "cloopd-" + policy.DeriveID(20, dir) }
 func (c container) argv() ([]string, error) {
 	// The node's arguments come first, so that they could not win even if one were allowed by mistake.
 	args := slices.Concat([]string{"run"}, c.Extra, []string{
-		"--name=" + nameOf(c.Dir), "--label=" + labelNode + "=" + c.Node, "--label=" + labelDir + "=" + c.Dir, "--hostname=" + hostName,
+		"--name=" + nameOf(c.Dir), "--label=" + labelNode + "=" + c.Node, "--label=" + labelDir + "=" + c.Dir, "--hostname=" + inner.HostName,
 		"--pull=never", "--network=none", "--ipc=private", "--cap-drop=ALL", "--security-opt=no-new-privileges",
 		"--security-opt=label=disable", // else SELinux would need the workspace to be labelled anew
-		"--interactive", "--sig-proxy=false", "--log-driver=none", "--no-healthcheck", "--init=false", "--workdir=/", "--entrypoint=" + initPath,
+		"--interactive", "--sig-proxy=false", "--log-driver=none", "--no-healthcheck", "--init=false", "--workdir=/", "--entrypoint=" + inner.InitPath,
 		// These are for init alone, in place of the image's.
 		"--env=GOMAXPROCS=1", "--env=GODEBUG=", "--env=GOGC=", "--env=GOMEMLIMIT=",
 	})
@@ -65,7 +66,7 @@ func (c container) argv() ([]string, error) {
 		return nil, err
 	}
 	args = slices.Concat(args, who, c.limitArgs(), c.gpuArgs())
-	for _, m := range append([]policy.Mount{{Source: c.Init, Target: initPath, ReadOnly: true}}, c.Mounts...) {
+	for _, m := range append([]policy.Mount{{Source: c.Init, Target: inner.InitPath, ReadOnly: true}}, c.Mounts...) {
 		fields := []string{"type=bind", "source=" + m.Source, "target=" + m.Target}
 		if m.ReadOnly {
 			fields = append(fields, "readonly")
@@ -118,7 +119,7 @@ func (c container) limitArgs() (args []string) {
 	}
 	if c.Limits.PIDs > 0 {
 		const kernelMost = 1 << 22
-		args = append(args, fmt.Sprint("--pids-limit=", min(c.Limits.PIDs+initThreads, kernelMost)))
+		args = append(args, fmt.Sprint("--pids-limit=", min(c.Limits.PIDs+inner.Threads, kernelMost)))
 	}
 	return args
 }

@@ -1,26 +1,21 @@
 package container
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/google/renameio/v2"
 
+	"github.com/cloopd/cloopd/drivers/internal/inner"
 	"github.com/cloopd/cloopd/policy"
 )
 
 // installInit returns a copy of the program, or of the running one. Unlike the file that was started, the
 // copy stays this version whatever an upgrade does, and any user may execute it.
 func (s state) installInit(program string) (string, error) {
-	if program == "" && strings.Contains(readLine("/proc/self/maps"), "/ld-") {
-		return "", errors.New("this cloopd needs the host's C library, so it cannot start in an image; build it with CGO_ENABLED=0")
-	}
-	source, err := os.Open(cmp.Or(program, "/proc/self/exe"))
+	source, err := inner.Open(program)
 	if err != nil {
 		return "", err
 	}
@@ -38,7 +33,7 @@ func (s state) installInit(program string) (string, error) {
 		return "", err
 	}
 	defer turn.Close()
-	path := filepath.Join(dir, policy.DeriveID(20, fmt.Sprint(idOf(info).Inode, info.Size(), info.ModTime().UnixNano())))
+	path := filepath.Join(dir, policy.DeriveID(20, fmt.Sprint(inner.IDOf(info).Inode, info.Size(), info.ModTime().UnixNano())))
 	if _, err := os.Stat(path); err == nil {
 		return path, nil
 	}

@@ -11,15 +11,14 @@ import (
 	"sync/atomic"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/internal/inner"
 	"github.com/cloopd/cloopd/drivers/network"
 	"github.com/cloopd/cloopd/policy"
 )
 
-const defaultPath = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-
 // box is the shim's side of an attempt's container.
 type box struct {
-	*remote
+	*inner.Remote
 	plan
 	lock *os.File
 	note func(line string)
@@ -40,7 +39,7 @@ func Launch(planJSON []byte, files drivers.Files) (drivers.Box, error) {
 		return nil, err
 	}
 	var ctx context.Context
-	if b.remote, ctx, err = newRemote(files); err != nil {
+	if b.Remote, ctx, err = inner.NewRemote(files); err != nil {
 		return nil, err
 	}
 	go func() {
@@ -49,7 +48,7 @@ func Launch(planJSON []byte, files drivers.Files) (drivers.Box, error) {
 		if err != nil {
 			exit = drivers.Failed(err)
 		}
-		b.finish(exit)
+		b.Finish(exit)
 	}()
 	return b, nil
 }
@@ -68,17 +67,17 @@ func (b *box) live(ctx context.Context) (exit drivers.Exit, err error) {
 	if err := c.coverVolumes(image.Config.Volumes); err != nil {
 		return exit, err
 	}
-	b.command = b.Job.Command(workspaceDir, b.Cache, slices.Concat([]string{defaultPath}, image.Config.Env, b.Env))
+	b.command = b.Job.Command(inner.WorkspaceDir, b.Cache, slices.Concat([]string{inner.DefaultPath}, image.Config.Env, b.Env))
 	s, err := b.start(ctx, c, b.Job.Interfaces)
 	if err != nil {
 		return exit, err
 	}
-	o := order{Command: b.command, Counted: c.Limits.PIDs > 0, NoSetID: b.borrows(), Mounted: b.Mounted}
+	o := inner.Order{Command: b.command, Counted: c.Limits.PIDs > 0, NoSetID: b.borrows(), Mounted: b.Mounted}
 	if door := b.Job.Door; door != nil {
 		o.Door = door.Address
-		s.serveDoor(filepath.Join(c.Dir, door.Socket))
+		s.ServeDoor(filepath.Join(c.Dir, door.Socket))
 	}
-	exit, told := b.run(s, o)
+	exit, told := b.Run(s.Line, o)
 	exit = b.conclude(context.WithoutCancel(ctx), s, exit, told)
 	if exit.Image = image.digest; len(b.Job.Interfaces) > 0 {
 		_ = network.Return(c.Dir) // so that the next run finds them; Destroy tries again, and reports
@@ -93,7 +92,7 @@ func (b *box) start(ctx context.Context, c container, nics []policy.HostInterfac
 		return nil, err
 	}
 	// A runtime can be registered anew between two probes.
-	if now := policy.Classify(c.Runtime, readKernel(), h.Kernel); b.Verified && now.Verdict != policy.Verified {
+	if now := policy.Classify(c.Runtime, inner.ReadKernel(), h.Kernel); b.Verified && now.Verdict != policy.Verified {
 		err = fmt.Errorf("the runtime %s is not what it was when it was probed: %s; run cloopd executor probe", c.Runtime, now.Evidence)
 	} else if b.Job.Egress != nil || len(nics) > 0 {
 		err = b.connect(ctx, c.Dir, h, nics)
@@ -106,14 +105,14 @@ func (b *box) start(ctx context.Context, c container, nics []policy.HostInterfac
 }
 
 // start runs a container up to where its init waits for an order.
-func (e engine) start(ctx context.Context, c container, lock *os.File) (*session, hello, error) {
+func (e engine) start(ctx context.Context, c container, lock *os.File) (*session, inner.Hello, error) {
 	args, err := c.argv()
 	if err != nil {
-		return nil, hello{}, err
+		return nil, inner.Hello{}, err
 	}
 	s, err := e.open(ctx, nameOf(c.Dir), lock, args)
 	if err != nil {
-		return nil, hello{}, err
+		return nil, inner.Hello{}, err
 	}
 	h, err := s.greet()
 	if err == nil && h.PID != 1 {
@@ -123,12 +122,12 @@ func (e engine) start(ctx context.Context, c container, lock *os.File) (*session
 	return s, h, err
 }
 
-func (b *box) connect(ctx context.Context, dir string, h hello, nics []policy.HostInterface) error {
+func (b *box) connect(ctx context.Context, dir string, h inner.Hello, nics []policy.HostInterface) error {
 	found, err := b.Engine.inspect(ctx, "container", nameOf(dir))
 	if err != nil {
 		return err
 	}
-	if !h.isOfProcess(found.State.PID) {
+	if !isOfProcess(h, found.State.PID) {
 		return errors.New("the box's network is not to be seen from the host")
 	}
 	if b.Job.Egress != nil {
@@ -141,7 +140,7 @@ func (b *box) connect(ctx context.Context, dir string, h hello, nics []policy.Ho
 }
 
 // isOfProcess reports whether the host's process pid is in init's network namespace, and this one is not.
-func (h hello) isOfProcess(pid int) bool {
+func isOfProcess(h inner.Hello, pid int) bool {
 	theirs, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/net", pid))
 	ours, _ := os.Readlink("/proc/self/ns/net")
 	return err == nil && theirs == h.Network && theirs != ours
@@ -166,43 +165,25 @@ func (b *box) conclude(ctx context.Context, s *session, exit drivers.Exit, told 
 
 // PID implements drivers.Detached.
 func (b *box) PID() int {
-	if b.pid.Load() == 0 && b.HostKernel && b.running() {
+	if b.pid.Load() == 0 && b.HostKernel && b.Running() {
 		found, _ := b.Engine.inspect(context.Background(), "container", nameOf(b.Container.Dir))
 		b.pid.Store(int64(found.State.PID))
 	}
 	return int(b.pid.Load())
 }
 
-func (b *box) running() bool {
-	select {
-	case <-b.ended:
-		return false
-	default:
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		return b.session != nil
-	}
-}
-
 // Exec implements drivers.Execer.
 func (b *box) Exec(argv, env []string, files drivers.Files) (drivers.Box, error) {
-	if !b.running() {
-		return nil, errors.New("the run's command has not begun, or has ended")
-	}
-	r, ctx, err := newRemote(files)
-	if err != nil {
-		return nil, err
-	}
-	command := b.command.Beside(argv, env)
-	args := []string{"exec", "--interactive", nameOf(b.Container.Dir), initPath, "beside"}
+	args := []string{"exec", "--interactive", nameOf(b.Container.Dir), inner.InitPath, inner.Beside}
 	if b.Container.Podman {
 		args = slices.Insert(args, 1, "--detach-keys=")
 	}
-	go func() { r.finish(b.beside(ctx, r, args, command)) }()
-	return r, nil
+	return b.Beside(files, func(ctx context.Context, r *inner.Remote) drivers.Exit {
+		return b.beside(ctx, r, args, b.command.Beside(argv, env))
+	})
 }
 
-func (b *box) beside(ctx context.Context, r *remote, args []string, command drivers.Command) drivers.Exit {
+func (b *box) beside(ctx context.Context, r *inner.Remote, args []string, command drivers.Command) drivers.Exit {
 	s, err := b.Engine.open(ctx, "", nil, args)
 	if err == nil {
 		_, err = s.greet()
@@ -210,7 +191,7 @@ func (b *box) beside(ctx context.Context, r *remote, args []string, command driv
 	if err != nil {
 		return drivers.Failed(err)
 	}
-	exit, _ := r.run(s, order{Command: command, NoSetID: b.borrows()})
+	exit, _ := r.Run(s.Line, inner.Order{Command: command, NoSetID: b.borrows()})
 	_ = s.close() // it ends with the workload at the latest
 	return exit
 }

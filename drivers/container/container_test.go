@@ -1,7 +1,6 @@
 package container
 
 import (
-	"bytes"
 	"encoding/csv"
 	"errors"
 	"net/netip"
@@ -95,16 +94,6 @@ func FuzzAllowedArgs(f *testing.F) {
 			if flag, value, _ := strings.Cut(arg, "="); value == "" || !slices.Contains(strings.Fields(allowedFlags), flag) {
 				t.Errorf("%q is allowed", arg)
 			}
-		}
-	})
-}
-
-func FuzzReadFrame(f *testing.F) {
-	f.Add(jsonFrame(kindExit, ending{Code: 3}))
-	f.Add([]byte("sh: not a frame"))
-	f.Fuzz(func(t *testing.T, stream []byte) {
-		if k, payload, err := readFrame(bytes.NewReader(stream), chunk); len(payload) > chunk || err == nil && !bytes.HasPrefix(stream, frame(k, payload)) {
-			t.Errorf("got %d and %d bytes", k, len(payload))
 		}
 	})
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/internal/inner"
 	"github.com/cloopd/cloopd/policy"
 )
 
@@ -62,7 +63,7 @@ func (d *Driver) look(ctx context.Context, found *findings) error {
 	if err != nil {
 		return err
 	}
-	host := readKernel()
+	host := inner.ReadKernel()
 	found.hostKernel = seen.Kernel.BootID == host.BootID && seen.Kernel.GVisor == host.GVisor
 	found.Unenforced = found.unenforced(seen)
 	found.Isolation = policy.Classify(d.config.Runtime, host, seen.Kernel)
@@ -121,7 +122,7 @@ func (d *Driver) remember(isolation policy.Isolation) error {
 
 // recall returns the last verdict that a probe came to, or else the bare claims.
 func (d *Driver) recall() (isolation policy.Isolation) {
-	if json.Unmarshal([]byte(readLine(d.verdictFile())), &isolation) != nil {
+	if record, _ := os.ReadFile(d.verdictFile()); json.Unmarshal(record, &isolation) != nil {
 		return policy.ClaimsOf(d.config.Runtime)
 	}
 	return isolation

@@ -75,12 +75,7 @@ func (d *Driver) Capabilities() policy.Capabilities {
 func (d *Driver) Refresh() { d.outlook.Refresh() }
 
 // Owner implements drivers.Driver.
-func (*Driver) Owner() *drivers.User {
-	if os.Geteuid() != 0 {
-		return nil
-	}
-	return &drivers.User{UID: drivers.SpareID, GID: drivers.SpareID}
-}
+func (*Driver) Owner() *drivers.User { return drivers.BoxOwner() }
 
 // user is who runs a job that names nobody.
 func (d *Driver) user() drivers.User {

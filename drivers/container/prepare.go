@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/internal/inner"
 	"github.com/cloopd/cloopd/policy"
 )
 
@@ -25,7 +26,7 @@ type plan struct {
 	// Cache is its path in the box, or empty. Env wins over the image's.
 	Cache   string
 	Env     []string
-	Mounted map[string]fileID
+	Mounted map[string]inner.FileID
 	// Verified says that the runtime's claims were borne out, and HostKernel that the box's processes are the host's.
 	Verified, HostKernel bool
 }
@@ -73,9 +74,8 @@ func (d *Driver) plan(found *findings, job drivers.Job) (p *plan, err error) {
 	}
 	p = &plan{
 		Job: job, Engine: found.engine, State: d.state(), Container: found.base,
-		Verified: found.Isolation.Verdict == policy.Verified, HostKernel: found.hostKernel, Mounted: map[string]fileID{},
-		// Without EMAIL git refuses to commit.
-		Env: []string{"HOME=" + homeDir, "USER=" + userName, "LOGNAME=" + userName, "EMAIL=" + userName + "@" + hostName},
+		Verified: found.Isolation.Verdict == policy.Verified, HostKernel: found.hostKernel, Mounted: map[string]inner.FileID{},
+		Env: inner.Identity(),
 	}
 	if p.Image, err = policy.ParseImage(job.Image); err != nil {
 		return nil, err

@@ -13,18 +13,18 @@ import (
 	"syscall"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/internal/inner"
 	"github.com/cloopd/cloopd/policy"
 )
 
 const (
 	// probeImage is empty. The node makes it, so a probe needs no registry.
 	probeImage = policy.OwnImages + "probe:1"
-	probeFile  = "probe"
 )
 
 // evidence is what a probe saw.
 type evidence struct {
-	hello
+	inner.Hello
 	// ignored lists the limits that were asked for and not applied.
 	ignored []string
 	// reachable says that the box's network namespace can be had by the PID that the engine names.
@@ -49,7 +49,7 @@ func probe(ctx context.Context, e engine, c container, s state) (seen evidence, 
 			break
 		}
 	}
-	wanted := map[string]int64{policy.LimitMemory: int64(limits.Memory), policy.LimitCPUs: cpuQuota(limits), policy.LimitPIDs: int64(limits.PIDs + initThreads)}
+	wanted := map[string]int64{policy.LimitMemory: int64(limits.Memory), policy.LimitCPUs: cpuQuota(limits), policy.LimitPIDs: int64(limits.PIDs + inner.Threads)}
 	for limit, want := range wanted {
 		if seen.Limits[limit] != strconv.FormatInt(want, 10) {
 			seen.ignored = append(seen.ignored, limit)
@@ -63,8 +63,8 @@ func probeOnce(ctx context.Context, e engine, c container, parent string) (seen 
 		return seen, err
 	}
 	defer os.RemoveAll(c.Dir)
-	workspace := ownFile(c.Dir, workspaceDir)
-	if err := c.addScratch(workspace, workspaceDir); err != nil {
+	workspace := ownFile(c.Dir, inner.WorkspaceDir)
+	if err := c.addScratch(workspace, inner.WorkspaceDir); err != nil {
 		return seen, err
 	}
 	defer func() { _ = e.remove(context.WithoutCancel(ctx), nameOf(c.Dir)) }() // or a sweep does
@@ -73,17 +73,16 @@ func probeOnce(ctx context.Context, e engine, c container, parent string) (seen 
 		return seen, err
 	}
 	defer s.close()
-	seen.hello = h
+	seen.Hello = h
 	if found, err := e.inspect(ctx, "container", s.container); err == nil {
-		seen.reachable = h.isOfProcess(found.State.PID)
+		seen.reachable = isOfProcess(h, found.State.PID)
 		// The host bounds a runtime that has a kernel of its own from outside.
-		if h.Kernel.BootID != readKernel().BootID {
-			seen.Limits = cgroupOf(strconv.Itoa(found.State.PID)).limits()
+		if h.Kernel.BootID != inner.ReadKernel().BootID {
+			seen.Limits = inner.LimitsOf(strconv.Itoa(found.State.PID))
 		}
 	}
-	s.post(jsonFrame(kindOrder, order{Command: drivers.Command{Dir: workspaceDir}}))
-	exit, _ := s.follow(nil, io.Discard, io.Discard)
-	if info, err := os.Lstat(filepath.Join(workspace, probeFile)); err != nil || int(info.Sys().(*syscall.Stat_t).Uid) != c.User.UID {
+	exit := s.Ask(inner.Order{Command: drivers.Command{Dir: inner.WorkspaceDir}}, io.Discard)
+	if info, err := os.Lstat(filepath.Join(workspace, inner.ProbeFile)); err != nil || int(info.Sys().(*syscall.Stat_t).Uid) != c.User.UID {
 		return seen, fmt.Errorf("a container of %s cannot write this machine's files as uid %d (%s); use an engine on this machine that does not remap users, or rootless Podman",
 			e.name(), c.User.UID, cmp.Or(exit.Failure, "its file is missing or another's"))
 	}

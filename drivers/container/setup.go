@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/internal/inner"
 	"github.com/cloopd/cloopd/drivers/network"
 	"github.com/cloopd/cloopd/policy"
 )
@@ -120,10 +121,9 @@ func (b *box) build(ctx context.Context, base image, tag string) (err error) {
 func (b *box) runSetup(s *session, env []string) error {
 	for i, script := range b.Job.Setup {
 		b.note(fmt.Sprintf("setup %d of %d: %.200s", i+1, len(b.Job.Setup), strings.TrimSpace(script)))
-		command := drivers.Job{Argv: []string{drivers.Shell, "-c", script}, Env: env}.Command("/", "", []string{defaultPath})
-		s.post(jsonFrame(kindOrder, order{Command: command, Counted: b.Job.Limits.PIDs > 0, More: true}))
+		command := drivers.Job{Argv: []string{drivers.Shell, "-c", script}, Env: env}.Command("/", "", []string{inner.DefaultPath})
 		output := &lines{each: func(line string) { b.note("setup: " + line) }}
-		exit, _ := s.follow(nil, output, output)
+		exit := s.Ask(inner.Order{Command: command, Counted: b.Job.Limits.PIDs > 0, More: true}, output)
 		if last := output.last(); exit.Code != 0 {
 			if exit.OutOfMemory {
 				exit.Message = "out of memory"

@@ -140,10 +140,18 @@ func (l *lease) enforce() error {
 		l.alarm = next
 		go l.wake(next)
 	}
+	l.forward()
 	if err := l.dir.Set(l.current.Files); err != nil {
 		return fmt.Errorf("write the secret files: %w", err)
 	}
 	return nil
+}
+
+// forward tells a box that cannot see the folder what it holds.
+func (l *lease) forward() {
+	if box, ok := l.box.(drivers.Distant); ok {
+		box.SetSecrets(slices.Clone(l.current.Files))
+	}
 }
 
 func (l *lease) wake(at time.Duration) {
@@ -173,6 +181,7 @@ func (l *lease) guard(box drivers.Box) {
 	if l.box = box; l.lapsed.Load() {
 		l.lapse()
 	}
+	l.forward()
 }
 
 // end wipes the files of a workload that has ended.

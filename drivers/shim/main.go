@@ -10,6 +10,7 @@ import (
 	"github.com/cloopd/cloopd/drivers"
 	"github.com/cloopd/cloopd/drivers/container"
 	"github.com/cloopd/cloopd/drivers/internal/reexec"
+	"github.com/cloopd/cloopd/drivers/kubernetes"
 	"github.com/cloopd/cloopd/drivers/process"
 	"github.com/cloopd/cloopd/drivers/sandbox"
 	"github.com/cloopd/cloopd/policy"
@@ -91,6 +92,8 @@ func launch(driver string, plan []byte, files drivers.Files) (drivers.Box, error
 		return sandbox.Launch(plan, files)
 	case policy.DriverContainer:
 		return container.Launch(plan, files)
+	case policy.DriverKubernetes:
+		return kubernetes.Launch(plan, files)
 	case policy.DriverProcess:
 		return process.Launch(plan, files)
 	}

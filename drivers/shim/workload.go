@@ -72,7 +72,7 @@ func begin(o order, out *output, lock *os.File) (*workload, error) {
 		go w.enforceTimeout()
 	}
 	if o.FenceAt != 0 {
-		w.fenceAt.Store(int64(o.FenceAt))
+		w.moveFence(o.FenceAt)
 		go w.enforceFence()
 	}
 	return w, nil
@@ -100,7 +100,17 @@ func (w *workload) obey(r request) {
 	case verbCloseStdin:
 		go w.input.close() // waits for input on its way, which must not hold up a signal
 	case verbRenew:
-		w.fenceAt.Store(max(w.fenceAt.Load(), int64(r.FenceAt)))
+		if w.fenceAt.Load() != 0 {
+			w.moveFence(r.FenceAt)
+		}
+	}
+}
+
+// moveFence never moves it back.
+func (w *workload) moveFence(to time.Duration) {
+	w.fenceAt.Store(max(w.fenceAt.Load(), int64(to)))
+	if box, ok := w.box.(drivers.Distant); ok {
+		box.SetFence(time.Duration(w.fenceAt.Load()))
 	}
 }
 
@@ -152,10 +162,11 @@ func await(t time.Duration) {
 func (w *workload) wait() drivers.Exit {
 	exit := w.box.Wait()
 	timedOut, fenced, lapsed := w.timedOut.Load(), w.fenced.Load(), w.lease.hasLapsed() // before the last reading, which takes time
+	exit.Fenced = exit.Fenced && w.fenceAt.Load() != 0
 	excess := w.quota.settle()
 	switch {
 	case exit.Failure != "":
-	case fenced && exit.Signal == int(syscall.SIGKILL):
+	case (fenced || exit.Fenced) && exit.Signal == int(syscall.SIGKILL):
 		exit.Fenced, exit.Message = true, "killed because its node could not renew the run's claim in time"
 	case lapsed && exit.Signal == int(syscall.SIGKILL):
 		exit.Lapsed, exit.Message = true, "killed because its lease ended, and a secret that it had could not be taken back"

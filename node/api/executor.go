@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/cloopd/cloopd/policy"
 )
@@ -58,6 +59,47 @@ type ExecutorRequest struct {
 	Disallow []string `json:"disallow,omitempty"`
 	// Ceiling has keys and values as the mesh's max- settings do.
 	Ceiling map[string]string `json:"ceiling,omitempty"`
+	// Kubernetes is for an executor with that driver.
+	Kubernetes KubernetesRequest `json:"kubernetes,omitzero"`
+}
+
+// KubernetesRequest changes a policy.Kubernetes. A list that is given replaces the old one.
+type KubernetesRequest struct {
+	Kubeconfig *string `json:"kubeconfig,omitempty"`
+	Namespace  *string `json:"namespace,omitempty"`
+	// NodeSelector holds K=V pairs, and Tolerations KEY[=VALUE][:EFFECT].
+	NodeSelector   []string         `json:"node_selector,omitzero"`
+	Tolerations    []string         `json:"tolerations,omitzero"`
+	PullSecret     *string          `json:"pull_secret,omitempty"`
+	GPUResource    *string          `json:"gpu_resource,omitempty"`
+	ScheduleWait   *policy.Duration `json:"schedule_wait,omitempty"`
+	NetworkPolicy  *string          `json:"network_policy,omitempty"`
+	ClusterNetwork *bool            `json:"cluster_network,omitempty"`
+}
+
+func (r *KubernetesRequest) apply(k *policy.Kubernetes) error {
+	k.Kubeconfig, k.Namespace, k.PullSecret = *cmp.Or(r.Kubeconfig, &k.Kubeconfig), *cmp.Or(r.Namespace, &k.Namespace), *cmp.Or(r.PullSecret, &k.PullSecret)
+	k.GPUResource, k.ScheduleWait = *cmp.Or(r.GPUResource, &k.GPUResource), *cmp.Or(r.ScheduleWait, &k.ScheduleWait)
+	k.NetworkPolicy, k.ClusterNetwork = policy.Standing(*cmp.Or(r.NetworkPolicy, (*string)(&k.NetworkPolicy))), *cmp.Or(r.ClusterNetwork, &k.ClusterNetwork)
+	if r.NodeSelector != nil {
+		k.NodeSelector = map[string]string{}
+	}
+	for _, pair := range r.NodeSelector {
+		key, value, ok := strings.Cut(pair, "=")
+		if k.NodeSelector[key] = value; !ok {
+			return policy.Refuse(policy.Invalid, "%.80q is not a node selector such as disk=ssd", pair)
+		}
+	}
+	if r.Tolerations != nil {
+		k.Tolerations = nil
+	}
+	for _, text := range r.Tolerations {
+		t, err := policy.ParseToleration(text)
+		if k.Tolerations = append(k.Tolerations, t); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Apply makes the changes to o, but for those to its access list.
@@ -67,7 +109,7 @@ func (r *ExecutorRequest) Apply(o *policy.ExecutorOptions) error {
 	if o.Labels = nil; len(labels) > 0 {
 		o.Labels = labels
 	}
-	return changeCeiling(&o.Ceiling, r.Ceiling)
+	return cmp.Or(r.Kubernetes.apply(&o.Kubernetes), changeCeiling(&o.Ceiling, r.Ceiling))
 }
 
 func changeCeiling(c *policy.Ceiling, changes map[string]string) error {

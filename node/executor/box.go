@@ -40,7 +40,9 @@ func (a *attempt) equip(ctx context.Context, job *drivers.Job) (drivers.Driver, 
 	if job.Mounts = r.Spec.Mounts; job.Image == "" {
 		job.Image = executor.Image
 	}
-	if terms := r.Latest().Terms; terms != nil {
+	if executor.Driver == policy.DriverKubernetes {
+		job.GPUs = make([]policy.GPU, r.Spec.GPUs) // the cluster chooses them
+	} else if terms := r.Latest().Terms; terms != nil {
 		job.GPUs = slices.DeleteFunc(slices.Clone(facts.GPUs), func(gpu policy.GPU) bool { return !slices.Contains(terms.GPUs, gpu.ID) })
 	}
 	if len(job.GPUs) != r.Spec.GPUs {

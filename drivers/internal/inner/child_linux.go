@@ -1,4 +1,4 @@
-package container
+package inner
 
 import (
 	"cmp"
@@ -33,14 +33,16 @@ type child struct {
 	pumps   sync.WaitGroup
 	// adopts says that all that the command starts stays below this process. Not every gVisor can see to that.
 	adopts bool
+	// pod is nil unless this process is a Pod's init.
+	pod *pod
 	// reported is closed once the shim has been told of the end.
 	reported chan struct{}
 }
 
 // spawn starts the command, or returns nil and why it could not.
-func spawn(o order, out *replies) (*child, drivers.Exit) {
+func spawn(o Order, out *replies, p *pod) (*child, drivers.Exit) {
 	for target, want := range o.Mounted {
-		if info, err := os.Stat(target); err != nil || idOf(info) != want {
+		if info, err := os.Stat(target); err != nil || IDOf(info) != want {
 			return nil, drivers.Failed(fmt.Errorf("the source of the mount at %s changed while the box was made", target))
 		}
 	}
@@ -52,7 +54,7 @@ func spawn(o order, out *replies) (*child, drivers.Exit) {
 	if err := os.Chdir(o.Dir); err != nil {
 		return nil, drivers.Failed(fmt.Errorf("enter the starting folder %s: %w", o.Dir, errors.Unwrap(err)))
 	}
-	c := &child{input: make(chan []byte, window+1), reported: make(chan struct{}), adopts: os.Getpid() == 1 || proctable.AdoptOrphans() == nil}
+	c := &child{pod: p, input: make(chan []byte, window+1), reported: make(chan struct{}), adopts: os.Getpid() == 1 || proctable.AdoptOrphans() == nil}
 	theirs, err := c.connect(o)
 	if err == nil && o.Door.IsValid() {
 		c.door, err = openDoor(o.Door, out.send)
@@ -78,7 +80,7 @@ func spawn(o order, out *replies) (*child, drivers.Exit) {
 }
 
 // connect returns the command's standard files, and keeps their other ends.
-func (c *child) connect(o order) ([]*os.File, error) {
+func (c *child) connect(o Order) ([]*os.File, error) {
 	if o.Terminal != nil {
 		blocking, terminal, err := pty.Open()
 		if err != nil {
@@ -154,7 +156,10 @@ func (c *child) feed(closable bool, out *replies) {
 
 // killAll kills the whole box from its init. Elsewhere it kills this process's descendants.
 func (c *child) killAll() {
-	if os.Getpid() == 1 {
+	if c.pod != nil {
+		c.pod.killAll()
+		return
+	} else if os.Getpid() == 1 {
 		_ = unix.Kill(-1, unix.SIGKILL) // there may be none
 		return
 	}

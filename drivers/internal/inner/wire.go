@@ -1,4 +1,6 @@
-package container
+// Package inner is the init that this binary plays inside an image, and the shim's line to it.
+// Init takes the command, its environment, input and signals as frames, and answers with frames. It is not trusted.
+package inner
 
 import (
 	"encoding/binary"
@@ -6,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
+	"time"
 
 	"github.com/cloopd/cloopd/drivers"
 	"github.com/cloopd/cloopd/policy"
@@ -13,17 +16,32 @@ import (
 
 // Paths and names inside every box.
 const (
-	workspaceDir = "/workspace"
-	ownDir       = "/cloop"
-	homeDir      = ownDir + "/home"
-	cacheDir     = ownDir + "/cache"
-	initPath     = ownDir + "/init"
-	userName     = "cloop"
-	hostName     = "sandbox"
+	WorkspaceDir = "/workspace"
+	OwnDir       = "/cloop"
+	HomeDir      = OwnDir + "/home"
+	CacheDir     = OwnDir + "/cache"
+	InitPath     = OwnDir + "/init"
+	UserName     = "cloop"
+	HostName     = "sandbox"
+	DefaultPath  = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	// ProbeFile is what a probe writes.
+	ProbeFile = "probe"
 )
 
-// initThreads is the share of a box's PID limit that is added for its init, which takes all of it at the start.
-const initThreads = 16
+// The one argument of InitPath says what it is. With any but the last two, its line is its stdin and stdout.
+const (
+	Beside = "beside" // the init of a further command
+	Pod    = "pod"    // a box's init, whose line is a resume.Link
+	Relay  = "relay"  // carries that link on its stdin and stdout, once it has written one byte
+)
+
+// Identity returns the K=V pairs that say who a workload is. Without EMAIL git refuses to commit.
+func Identity() []string {
+	return []string{"HOME=" + HomeDir, "USER=" + UserName, "LOGNAME=" + UserName, "EMAIL=" + UserName + "@" + HostName}
+}
+
+// Threads is the share of a box's PID limit that is added for its init, which takes all of it at the start.
+const Threads = 16
 
 // kind says what a frame carries.
 type kind byte
@@ -40,6 +58,11 @@ const (
 	kindConsumed                 // nothing: one kindInput has been passed on
 	kindExit                     // an ending
 	kindDoor                     // either way: a message of a door.Mux
+	kindFill                     // from the shim: a folder's path; a tree follows, and a kindExit answers
+	kindCollect                  // from the shim: the changes to the workspace follow, and then a kindExit
+	kindTree                     // either way: bytes of package tree; none is the end
+	kindSecrets                  // from the shim: all the secret files
+	kindFence                    // from the shim: init's uptime at which it kills the workload
 )
 
 const (
@@ -52,18 +75,21 @@ const (
 	window = 8
 )
 
-// hello is init's first word.
-type hello struct {
+// Hello is init's first word.
+type Hello struct {
 	PID    int
 	Kernel policy.Kernel
 	// Network names its network namespace.
 	Network string
 	// Limits holds the content of its cgroup's files, as far as it can see them.
-	Limits limitFiles
+	Limits map[string]string
+	// Uptime is its reading of host.Uptime. Env, the image's, is told only by a Pod's.
+	Uptime time.Duration
+	Env    []string
 }
 
-// order has init run a command. Without an Argv it is a probe, which writes probeFile in the Dir.
-type order struct {
+// Order has init run a command. Without an Argv it is a probe, which writes ProbeFile in the Dir.
+type Order struct {
 	drivers.Command
 	// Terminal is nil for pipes.
 	Terminal *size
@@ -75,26 +101,30 @@ type order struct {
 	// Door, if valid, is where init listens for the connections that it forwards.
 	Door netip.AddrPort
 	// Mounted maps targets to the files that must be there, lest a link was swapped in on the way.
-	Mounted map[string]fileID
+	Mounted map[string]FileID
+	// Listen has a probe accept TCP connections on that port from now on, and Dial has it make one.
+	Listen uint16
+	Dial   netip.AddrPort
 }
 
 type size struct{ Rows, Cols uint16 }
 
-type fileID struct{ Device, Inode uint64 }
+// FileID is a file, whatever its name.
+type FileID struct{ Device, Inode uint64 }
 
 // ending is as much of an Exit as init may decide.
 type ending struct {
-	Code, Signal     int
-	OutOfMemory      bool
-	Message, Failure string
+	Code, Signal        int
+	OutOfMemory, Fenced bool
+	Message, Failure    string
 }
 
 func endingOf(e drivers.Exit) ending {
-	return ending{e.Code, e.Signal, e.OutOfMemory, e.Message, e.Failure}
+	return ending{e.Code, e.Signal, e.OutOfMemory, e.Fenced, e.Message, e.Failure}
 }
 
 func (e ending) exit() drivers.Exit {
-	return drivers.Exit{Code: e.Code & 0xff, Signal: e.Signal & 0x7f, OutOfMemory: e.OutOfMemory, Message: policy.Note(e.Message), Failure: policy.Note(e.Failure)}
+	return drivers.Exit{Code: e.Code & 0xff, Signal: e.Signal & 0x7f, OutOfMemory: e.OutOfMemory, Fenced: e.Fenced, Message: policy.Note(e.Message), Failure: policy.Note(e.Failure)}
 }
 
 func frame(k kind, payload []byte) []byte {

@@ -1,4 +1,4 @@
-package container
+package inner
 
 import (
 	"bytes"
@@ -10,8 +10,8 @@ import (
 	"github.com/cloopd/cloopd/policy"
 )
 
-// readKernel asks the kernel that serves this process about itself.
-func readKernel() (k policy.Kernel) {
+// ReadKernel asks the kernel that serves this process about itself.
+func ReadKernel() (k policy.Kernel) {
 	k.Release, k.BootID = readLine("/proc/sys/kernel/osrelease"), readLine("/proc/sys/kernel/random/boot_id")
 	log := make([]byte, 4<<10)
 	n, _ := unix.Klogctl(unix.SYSLOG_ACTION_READ_ALL, log)

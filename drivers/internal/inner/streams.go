@@ -1,4 +1,4 @@
-package container
+package inner
 
 import (
 	"cmp"

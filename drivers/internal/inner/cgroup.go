@@ -1,4 +1,4 @@
-package container
+package inner
 
 import (
 	"path/filepath"
@@ -31,12 +31,11 @@ func (g cgroup) read(controller, v1, v2 string) string {
 	return readLine(filepath.Join(root, name))
 }
 
-// limitFiles maps the name of a limit to what a cgroup says of it.
-type limitFiles map[string]string
-
-func (g cgroup) limits() limitFiles {
+// LimitsOf reads the limits of a process, which may be "self".
+func LimitsOf(pid string) map[string]string {
+	g := cgroupOf(pid)
 	quota, _, _ := strings.Cut(g.read("cpu", "cpu.cfs_quota_us", "cpu.max"), " ")
-	return limitFiles{
+	return map[string]string{
 		policy.LimitMemory: g.read("memory", "memory.limit_in_bytes", "memory.max"),
 		policy.LimitPIDs:   g.read("pids", "pids.max", "pids.max"),
 		policy.LimitCPUs:   quota,

@@ -1,9 +1,10 @@
-package container
+package inner
 
 import (
 	"bufio"
 	"encoding/json"
 	"io"
+	"net"
 	"os"
 	"os/signal"
 	"runtime"
@@ -14,30 +15,42 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/drivers/internal/reexec"
 )
 
 // Init takes over before main, so that a box does not pay to initialise the packages that sort after this one.
 func init() {
-	if reexec.Is(initPath) {
-		go serve() // this goroutine is tied to its thread
+	if reexec.Is(InitPath) {
+		go play(os.Args[1]) // this goroutine is tied to its thread
 		select {}
 	}
 }
 
-// serve is the life of a box's init, or of its like beside a command that was started later.
-func serve() {
+func play(role string) {
 	// The workload has the same user, and can then neither trace this process nor open its descriptors.
 	_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
 	_ = unix.Setrlimit(unix.RLIMIT_CORE, &unix.Rlimit{})
 	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGPIPE, unix.SIGABRT,
 		unix.SIGILL, unix.SIGTRAP, unix.SIGBUS, unix.SIGFPE, unix.SIGSEGV, unix.SIGSTKFLT, unix.SIGSYS)
+	switch role {
+	case Pod:
+		servePod()
+	case Relay:
+		relay()
+	default:
+		serve(os.Stdin, os.Stdout, nil)
+	}
+	os.Exit(0)
+}
 
-	out := &replies{w: os.Stdout}
+// serve is the life of a box's init, or of its like beside a command that was started later. Only a Pod's has a p.
+func serve(r io.Reader, w io.Writer, p *pod) {
+	out := &replies{w: w}
 	network, _ := os.Readlink("/proc/self/ns/net")
-	out.send(jsonFrame(kindHello, hello{PID: os.Getpid(), Kernel: readKernel(), Network: network, Limits: cgroupOf("self").limits()}))
+	out.send(jsonFrame(kindHello, Hello{PID: os.Getpid(), Kernel: ReadKernel(), Network: network, Limits: LimitsOf("self"), Uptime: host.Uptime(), Env: p.env()}))
 	var current *child
-	for in := bufio.NewReader(os.Stdin); ; {
+	for in := bufio.NewReader(r); ; {
 		k, payload, err := readFrame(in, maxOrder)
 		switch {
 		case err != nil && current != nil:
@@ -47,11 +60,13 @@ func serve() {
 			case <-current.reported:
 			case <-time.After(time.Second):
 			}
-			os.Exit(0)
+			return
 		case err != nil:
-			os.Exit(0)
+			return
 		case k == kindOrder:
-			current = obey(payload, out)
+			current = obey(payload, out, p)
+		case k >= kindFill && p != nil:
+			p.handle(k, payload, in, out)
 		case current != nil:
 			current.handle(k, payload)
 		}
@@ -59,10 +74,11 @@ func serve() {
 }
 
 // obey starts the command of an order, and returns nil if it could not.
-func obey(payload []byte, out *replies) *child {
-	var o order
+func obey(payload []byte, out *replies, p *pod) *child {
+	var o Order
 	report := func(exit drivers.Exit) {
-		out.send(jsonFrame(kindExit, endingOf(exit)))
+		exit.Fenced = p.fenced() && exit.Signal == int(unix.SIGKILL)
+		out.end(exit)
 		if !o.More {
 			os.Exit(0)
 		}
@@ -72,13 +88,17 @@ func obey(payload []byte, out *replies) *child {
 		return nil
 	}
 	if len(o.Argv) == 0 { // a probe
-		report(touch(o.Dir))
+		report(outcome(probe(o)))
+		return nil
+	}
+	if p.fenced() {
+		report(drivers.Killed(unix.SIGKILL))
 		return nil
 	}
 	if o.Counted {
 		takeThreads()
 	}
-	c, exit := spawn(o, out)
+	c, exit := spawn(o, out, p)
 	if c == nil {
 		report(exit)
 		return nil
@@ -90,23 +110,46 @@ func obey(payload []byte, out *replies) *child {
 	return c
 }
 
-// touch writes a file in dir, from which the host learns who this process is to it.
-func touch(dir string) drivers.Exit {
-	if err := os.WriteFile(dir+"/"+probeFile, nil, 0o600); err != nil {
+// outcome is the Exit of something that init did itself.
+func outcome(err error) drivers.Exit {
+	if err != nil {
 		return drivers.Failed(err)
 	}
 	return drivers.Exit{}
 }
 
-// takeThreads has the runtime start initThreads threads and keep them idle. It would crash if it
+// probe tries the network, or writes a file from which the host learns who this process is to it.
+func probe(o Order) error {
+	switch {
+	case o.Listen != 0:
+		listener, err := net.ListenTCP("tcp", &net.TCPAddr{Port: int(o.Listen)})
+		if err == nil {
+			go func() {
+				for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+					conn.Close()
+				}
+			}()
+		}
+		return err
+	case o.Dial.IsValid():
+		conn, err := net.DialTimeout("tcp", o.Dial.String(), 3*time.Second)
+		if err == nil {
+			conn.Close()
+		}
+		return err
+	}
+	return os.WriteFile(o.Dir+"/"+ProbeFile, nil, 0o600)
+}
+
+// takeThreads has the runtime start Threads threads and keep them idle. It would crash if it
 // needed one more while the workload has every PID, and the workload gets no more than it asked for.
 func takeThreads() {
 	release := make(chan struct{})
 	var holders sync.WaitGroup
 	defer holders.Wait()
 	defer close(release)
-	for range initThreads {
-		if tasks, _ := os.ReadDir("/proc/self/task"); len(tasks) >= initThreads {
+	for range Threads {
+		if tasks, _ := os.ReadDir("/proc/self/task"); len(tasks) >= Threads {
 			return
 		}
 		held := make(chan struct{})
@@ -132,6 +175,8 @@ func (r *replies) send(frame []byte) {
 	_, _ = r.w.Write(frame) // a shim that is gone has closed stdin too
 }
 
+func (r *replies) end(exit drivers.Exit) { r.send(jsonFrame(kindExit, endingOf(exit))) }
+
 func (c *child) handle(k kind, payload []byte) {
 	var s size
 	switch {
@@ -139,6 +184,8 @@ func (c *child) handle(k kind, payload []byte) {
 		c.input <- payload
 	case k == kindDoor && c.door != nil:
 		c.door.Receive(payload)
+	case k == kindSignal && string(payload) == string(rune(unix.SIGKILL)):
+		c.killAll()
 	case k == kindSignal && len(payload) == 1:
 		_ = unix.Kill(-c.pid, syscall.Signal(payload[0])) // it may have just ended
 	case k == kindResize && json.Unmarshal(payload, &s) == nil:

@@ -1,4 +1,4 @@
-package container
+package inner
 
 import (
 	"fmt"
@@ -19,17 +19,14 @@ func openDoor(address netip.AddrPort, send func(frame []byte)) (*door.Mux, error
 	return mux, nil
 }
 
-// serveDoor, in the shim, carries what init forwards to the daemon's socket, until the session is closed.
-func (s *session) serveDoor(socket string) {
-	s.door = door.NewMux(func(message []byte) {
-		select {
-		case s.doorbox <- frame(kindDoor, message):
-		case <-s.over:
-		}
+// ServeDoor, in the shim, carries what init forwards to the daemon's socket, until the line is closed.
+func (l *Line) ServeDoor(socket string) {
+	l.door = door.NewMux(func(message []byte) {
+		l.send(frame(kindDoor, message))
 	})
-	go door.Serve(s.door.Accept, socket)
-	s.helpers.Go(func() {
-		<-s.over
-		s.door.Close()
+	go door.Serve(l.door.Accept, socket)
+	l.helpers.Go(func() {
+		<-l.over
+		l.door.Close()
 	})
 }
