@@ -9,6 +9,7 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -16,8 +17,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"golang.org/x/sys/unix"
-	"golang.org/x/term"
 
 	"github.com/cloopd/cloopd/node/datadir"
 	"github.com/cloopd/cloopd/node/server"
@@ -45,26 +44,20 @@ func (c *cli) uiCommand() *cobra.Command {
 			return err
 		}
 		c.note("the link works once, within %s; Enter prints another, and Ctrl-C ends every session", policy.Duration(web.LinkLifetime))
-		if !noOpen && term.IsTerminal(int(os.Stdout.Fd())) {
+		if !noOpen && isTerminal(os.Stdout) {
 			defer openBrowser(site.Link)()
 		}
-		if inForeground() {
-			go func() { // until the process ends
-				for lines := bufio.NewScanner(os.Stdin); lines.Scan() && printLink() == nil; {
-				}
-			}()
-		}
+		signal.Ignore(syscall.SIGTTIN) // in the background, reading fails and does not stop the job
+		go func() {                    // until the process ends
+			for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+				_ = printLink() // nobody reads it
+			}
+		}()
 		return site.Serve(ctx)
 	}))
 	cmd.Flags().Uint16Var(&port, "port", 0, "listen on this `port` of 127.0.0.1 (default: any)")
 	cmd.Flags().BoolVar(&noOpen, "no-open", false, "only print the link")
 	return cmd
-}
-
-// inForeground reports whether reading stdin is safe: a job in the background of a terminal is stopped for it.
-func inForeground() bool {
-	group, err := unix.IoctlGetInt(int(os.Stdin.Fd()), unix.TIOCGPGRP)
-	return err != nil || group == syscall.Getpgrp()
 }
 
 // openBrowser does its best to open a link. It goes by a private file, since other users can read a command's arguments.

@@ -20,7 +20,7 @@ import (
 func Remote(ctx context.Context, address, caFile string) (*Client, error) {
 	at, err := url.Parse(address)
 	if err != nil || at.Scheme != "https" || at.Hostname() == "" || strings.TrimSuffix(address, "/") != "https://"+at.Host {
-		return nil, policy.Refuse(policy.Invalid, "a node's address must be https://HOST or https://HOST:PORT, and no more")
+		return nil, policy.Refuse(policy.Invalid, "a node's address must be https://HOST or https://HOST:PORT, with no path or password")
 	}
 	trust := &tls.Config{MinVersion: tls.VersionTLS12}
 	if caFile != "" {

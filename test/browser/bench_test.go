@@ -31,7 +31,7 @@ func (b tab) painted(statement, condition string) {
 }
 
 func (b tab) reportSize(bench *testing.B) {
-	bench.ReportMetric(eval[float64](b, "gc(), performance.memory.usedJSHeapSize / 1e6"), "heap-MB")
+	bench.ReportMetric(eval[float64](b, "gc({type: 'major', execution: 'async'}).then(() => (gc(), performance.memory.usedJSHeapSize / 1e6))"), "heap-MB")
 	bench.ReportMetric(float64(b.count("*")), "elements")
 }
 

@@ -39,6 +39,7 @@ const fuzzLines = `(async () => {
 })()`
 
 func TestDashboard(t *testing.T) {
+	t.Parallel()
 	b, m := launch(t), rig.New(t)
 	for i, name := range []string{"lab-1", "lab-2", "lab-3", "gpu-box", "build-1", "pi"} {
 		m.Add(name).Enter(i < 3, "--slots", []string{"4", "1"}[i/5], "--label", "site="+[]string{"lab", "office"}[i/3])

@@ -176,5 +176,8 @@ func (b tab) look(name string) {
 // ui starts a command that is cloopd ui, and returns its link.
 func ui(t testing.TB, cmd *rig.Command) string {
 	t.Helper()
+	cmd.Cancel, cmd.WaitDelay = nil, 0 // it lasts as long as the test, and has not hung
+	cmd.Go()
+	t.Cleanup(func() { _ = cmd.Process.Kill() }) // it may have ended
 	return strings.TrimSpace(cmd.Await("#login=").Out())
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 	"github.com/coder/websocket"
+	"github.com/creack/pty"
 
 	"github.com/cloopd/cloopd/node/datadir"
 	"github.com/cloopd/cloopd/test/need"
@@ -99,6 +100,7 @@ func (p port) guards(t *testing.T, authorization string) {
 }
 
 func TestLoopback(t *testing.T) {
+	t.Parallel()
 	need.Root(t)
 	m := rig.Start(t, 1, 0, "--group", "4242")
 	cmd := m.Nodes[0].CLI("ui").As(4242, 4242)
@@ -124,6 +126,26 @@ func TestLoopback(t *testing.T) {
 	cmd.Exits(0)
 }
 
+func TestLinkIsNoArgumentOfTheBrowser(t *testing.T) {
+	m := rig.Start(t, 1, 0)
+	opened := filepath.Join(m.Dir, "opened")
+	rig.Check(t, os.WriteFile(filepath.Join(m.Dir, "xdg-open"), []byte("#!/bin/sh\n{ stat -c %a \"$1\"; cat \"$1\"; } >part && mv part opened"), 0o755))
+	screen, terminal, err := pty.Open()
+	rig.Check(t, err)
+	defer screen.Close()
+	defer terminal.Close()
+	cmd := m.Nodes[0].CLI("ui")
+	cmd.Stdout, cmd.Env = terminal, append(cmd.Env, "DISPLAY=none", "TMPDIR="+m.Dir, "PATH="+m.Dir+":"+os.Getenv("PATH"))
+	cmd.Go()
+	var page []byte
+	rig.Eventually(t, "the browser opens", func() bool { page, _ = os.ReadFile(opened); return page != nil })
+	link := regexp.MustCompile(`(?s)^600\n.*url=(.+)/#login=(\w+)`).FindStringSubmatch(string(page))
+	if link == nil {
+		t.Fatalf("the browser was given %s", page)
+	}
+	port{new(http.Client), link[1]}.signIn(t, "code", link[2])
+}
+
 // listener returns a node's shared listener as its log last described it, and the certificate.
 func listener(t *testing.T, n *rig.Node) (port, *x509.Certificate) {
 	pair, err := tls.LoadX509KeyPair(filepath.Join(n.Dir, datadir.APICertFile), filepath.Join(n.Dir, datadir.APIKeyFile))
@@ -136,6 +158,7 @@ func listener(t *testing.T, n *rig.Node) (port, *x509.Certificate) {
 }
 
 func TestSharedListener(t *testing.T) {
+	t.Parallel()
 	m, idp := rig.New(t), newIssuer(t)
 	secretFile := filepath.Join(m.Dir, "secret")
 	rig.Check(t, os.WriteFile(secretFile, []byte(clientSecret+"\n"), 0o600))

@@ -70,17 +70,19 @@ async function refresh() {
   if (signal.aborted || turn !== mine.turn) return;
   if (Boolean(session()) !== Boolean(mine.section)) return navigate();
   Object.assign(mine, { data: data ?? mine.data, error });
-  draw();
   if (!document.hidden) timer = setTimeout(refresh, REFRESH_MS);
+  draw();
 }
 
 async function navigate() {
   let refused;
   const code = /^#login=(\w+)$/.exec(location.hash)?.[1];
   if (code) {
-    history.replaceState(null, '', `/${sessionStorage.getItem('return') ?? ''}`);
+    const back = sessionStorage.getItem('return');
     sessionStorage.removeItem('return');
-    await signIn({ code }).catch(error => { refused = error; });
+    history.replaceState(null, '', `/${back ?? ''}`);
+    // On a shared listener only a login that this tab began counts, or a link could sign it in as someone else.
+    if (back !== null || location.protocol === 'http:') await signIn({ code }).catch(error => { refused = error; });
     me = null;
   }
   current?.leave.abort();

@@ -173,7 +173,8 @@ export class LogView {
 
   #draw(row) {
     const view = this.#view, { lines } = this.#held, whole = this.#index.size;
-    this.#rows.style.height = `${lines.length * ROW}px`;
+    // The old padding could be taller than all the new lines, and would hold the height up.
+    Object.assign(this.#rows.style, { height: `${lines.length * ROW}px`, paddingTop: 0 });
     if (this.#following) view.scrollTop = view.scrollHeight;
     else if (row !== undefined) view.scrollTop = row * ROW + view.scrollTop % ROW;
     const first = Math.max(0, Math.floor(view.scrollTop / ROW) - SPARE_ROWS);
