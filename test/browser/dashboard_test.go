@@ -86,7 +86,7 @@ func TestDashboard(t *testing.T) {
 		b.see(".rows", "epoch 2")
 		b.look("run")
 	})
-	b.run("a terminal", func(t *testing.T, b tab) {
+	b.run("a terminal", func(_ *testing.T, b tab) {
 		const screen = "document.querySelector('iframe').contentDocument.querySelector('.xterm-rows').innerText"
 		b.press("main", "", "Terminal")
 		b.press("main", "", "Open a shell")
@@ -179,7 +179,7 @@ func TestDashboard(t *testing.T) {
 		b.confirm("tr", "kind env", "Revoke")
 		b.see("main", "No project has a grant")
 	})
-	b.run("credentials", func(t *testing.T, b tab) {
+	b.run("credentials", func(_ *testing.T, b tab) {
 		b.open("/credentials")
 		b.press("main", "HF_TOKEN", "New token")
 		b.do(chromedp.KeyEvent("not a name" + kb.Enter))

@@ -182,6 +182,8 @@ func TestSharedListener(t *testing.T) {
 		p.guards(t, p.signIn(t, "token", runner))
 		rig.Contains(t, p.ask(t, "GET /", "", "Host", "CI.example:443"), "200 OK")
 		rig.Contains(t, p.ask(t, "GET /readyz", "", "Host", "10.0.0.9"), "200 OK")
+		rig.Contains(t, p.ask(t, "GET /metrics", ""), "401")
+		rig.Contains(t, p.ask(t, "GET /metrics", "", "Authorization", "Bearer "+runner), "200 OK", "cloop_")
 		other, _ := listener(t, worker)
 		rig.Contains(t, other.ask(t, "GET /v1/status", "", "Authorization", "Bearer "+runner), "401", "b is a worker")
 	})
@@ -216,8 +218,7 @@ func TestSharedListener(t *testing.T) {
 			read := p.attach(t, run, session, cat, `{"data": "aGk="}`)
 			read()
 			end(session)
-			for !strings.HasPrefix(read(), "closed") {
-			}
+			rig.Eventually(t, "the socket closes", func() bool { return strings.HasPrefix(read(), "closed") })
 			rig.Contains(t, p.ask(t, "GET /v1/status", "", "Authorization", session), "401")
 		}
 	})
@@ -272,7 +273,7 @@ func TestSharedListener(t *testing.T) {
 			"cannot use": {"--api-cert", secretFile, "--api-key", secretFile}, "https://": {"--oidc-issuer", "http://idp.example"},
 			`no role "root"`: {"--oidc-role", "ops=root"}, "needs oidc-client-id": {"--oidc-client-id", ""}, "oidc-secret-file": {"--oidc-secret-file", secretFile + "s"},
 		} {
-			a.CLI(append([]string{"up", "--engine", "none"}, flags...)...).Exits(1, says)
+			rig.Exec(t, m.Dir, rig.Binary(), append([]string{"up", "--dir", a.Dir}, flags...)...).Exits(1, says)
 		}
 		_, again := listener(t, a.Up())
 		rig.Equal(t, "the same certificate", again.Equal(cert), true)
