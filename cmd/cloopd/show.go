@@ -70,7 +70,10 @@ func describeRun(run *api.Run) (t table) {
 	}
 	t.field("reason", "%s", run.Reason)
 	t.field("runs", "%s", tally(run))
-	t.field("command", "%s", shellWords(run.Argv))
+	if run.Harness != "" {
+		t.field("harness", "%s", strings.TrimSpace(run.Harness+" "+run.Model))
+	}
+	t.field(map[bool]string{true: "command", false: "prompt"}[run.Harness == ""], "%s", shellWords(run.Argv))
 	t.field("item", "%s", run.Item)
 	t.field("submitted", "%s by %s", stamp(run.Submitted), run.Caller)
 	t.field("project", "%s", run.Project)
