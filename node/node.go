@@ -200,6 +200,7 @@ func (d *daemon) serve(ctx context.Context, m *mesh.Mesh, gid int) (err error) {
 	}
 	proxies := broker.New(broker.Config{Mesh: m, State: api.Replica.Local, Dial: dial, Scratch: scratch})
 	defer proxies.Close()
+	d.serveExams(m, proxies)
 	runner := executor.New(m, api.Store, attempts, d.offers, dial, api.Offline.Finish)
 	defer runner.Close()
 	api.Offline.Start(runner)

@@ -169,11 +169,11 @@ func (c *console) print(t table) { t.write(os.Stdout, c.colour) }
 func colourOf(cell string) string {
 	const red, green, yellow = "31", "32", "33"
 	switch cell {
-	case string(policy.Ready), string(policy.Running):
+	case string(policy.Ready), string(policy.Running), string(policy.LevelOK), string(policy.TaskDone):
 		return green
-	case string(policy.Degraded), string(policy.Cordoned), string(policy.Draining), string(policy.Queued):
+	case string(policy.Degraded), string(policy.Cordoned), string(policy.Draining), string(policy.Queued), string(policy.LevelWarning), string(policy.TaskGated):
 		return yellow
-	case string(policy.Unreachable), string(policy.Failed), string(policy.Killed), string(policy.Lost), string(policy.Quarantined):
+	case string(policy.Unreachable), string(policy.Failed), string(policy.Killed), string(policy.Lost), string(policy.Quarantined), string(policy.LevelFault), string(policy.TaskHeld):
 		return red
 	}
 	return ""

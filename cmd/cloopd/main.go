@@ -42,6 +42,8 @@ func main() {
 			status = policy.ExitRefused
 		} else if cmd.Name() == "firewall" {
 			status = exitNoVerdict
+		} else if cmd.Name() == "doctor" {
+			status = exitMisconfigured
 		}
 	}
 	os.Exit(int(status))
@@ -68,7 +70,8 @@ func (c *cli) root() *cobra.Command {
 		{"Agents:", []*cobra.Command{c.taskCommand(), c.featureCommand(), c.mcpCommand()}},
 		{"What runs may have:", []*cobra.Command{c.executorCommand(), c.projectCommand(), c.secretCommand(), c.grantCommand(), c.leaseCommand(), c.egressCommand()}},
 		{"Who may do what:", []*cobra.Command{c.whoamiCommand(), c.tokenCommand(), c.personCommand()}},
-		{"The mesh:", []*cobra.Command{c.devCommand(), c.upCommand(), c.inviteCommand(), c.statusCommand(), c.uiCommand(), c.nodeCommand(), c.meshCommand(), c.auditCommand(), c.gcCommand(), c.releaseCommand()}},
+		{"The mesh:", []*cobra.Command{c.devCommand(), c.upCommand(), c.inviteCommand(), c.statusCommand(), c.uiCommand(), c.nodeCommand(), c.meshCommand(), c.auditCommand(), c.gcCommand()}},
+		{"Upkeep:", []*cobra.Command{c.installCommand(), c.doctorCommand(), c.releaseCommand()}},
 		{"Pools:", []*cobra.Command{c.poolCommand(), c.runnerCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

@@ -74,3 +74,8 @@ func (c *Client) Recover(ctx context.Context) (*api.Recovered, error) {
 func (c *Client) GC(ctx context.Context, caches bool) (*api.Collected, error) {
 	return call[*api.Collected](ctx, c, http.MethodPost, "/v1/gc"+query("caches", caches), nil)
 }
+
+// Diagnosis checks the mesh and its nodes.
+func (c *Client) Diagnosis(ctx context.Context) ([]policy.Finding, error) {
+	return call[[]policy.Finding](ctx, c, http.MethodGet, "/v1/diagnosis", nil)
+}

@@ -2,6 +2,7 @@ package kubemon
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/base64"
@@ -175,4 +176,13 @@ func parseCluster(name string, value []byte) (*cluster, error) {
 	}
 	c.secrets = leak.Compile([]leak.Value{{Name: name, Bytes: []byte(cmp.Or(user.Token, user.Password))}}, false)
 	return c, nil
+}
+
+// Reach reports whether the API server of a kubeconfig answers, and is the one that it names.
+func Reach(ctx context.Context, value []byte) error {
+	c, err := parseCluster("", value)
+	if err != nil {
+		return err
+	}
+	return loan.Knock(ctx, c.transport, c.server.JoinPath("version").String())
 }

@@ -1,6 +1,7 @@
 package loan
 
 import (
+	"context"
 	"net"
 	"net/http"
 	"time"
@@ -24,4 +25,18 @@ func Upstream() *http.Transport {
 		ReadBufferSize:         64 << 10,
 		WriteBufferSize:        64 << 10,
 	}
+}
+
+// Knock reports whether a server gives any answer through a transport, which it then closes.
+func Knock(ctx context.Context, through *http.Transport, url string) error {
+	defer through.CloseIdleConnections()
+	request, err := http.NewRequestWithContext(ctx, http.MethodHead, url, nil)
+	if err != nil {
+		return err
+	}
+	reply, err := through.RoundTrip(request)
+	if err != nil {
+		return err
+	}
+	return reply.Body.Close()
 }

@@ -15,6 +15,8 @@ const (
 	Ping Method[struct{}, Pong] = "ping"
 	// Progress returns how far the node's Raft log reaches.
 	Progress Method[struct{}, LogProgress] = "progress"
+	// Examine returns what the node finds of itself, to a trusted node.
+	Examine Method[struct{}, []policy.Finding] = "examine"
 	// Keep makes the node fetch a durable copy of some data.
 	Keep Method[KeepRequest, struct{}] = "keep"
 )

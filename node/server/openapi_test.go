@@ -85,7 +85,7 @@ var _ = describe(api.Pool{}, api.Runner{}, api.PoolRequest{})
 
 var _ = describe(api.Plan{}, api.Task{}, api.PlanRequest{}, api.StartRequest{}, api.TaskRequest{}, api.Feature{}, policy.TaskSpec{}, policy.TaskReport{}, policy.Proposal{})
 
-var _ = describe(api.RolloutRequest{}, api.Rollout{}, api.NodeUpgrade{})
+var _ = describe(api.RolloutRequest{}, api.Rollout{}, api.NodeUpgrade{}, policy.Finding{})
 
 func readDocument[T any](t *testing.T) (doc T) {
 	t.Helper()

@@ -69,6 +69,7 @@ func (s *Server) meshRoutes() map[string]route {
 		"POST /v1/recover":                      admin("recover the mesh", s.recover),
 		"POST /v1/gc":                           {policy.Operator, "collect garbage", s.gc},
 		"GET /metrics":                          viewer(s.metrics),
+		"GET /v1/diagnosis":                     {policy.Operator, "examine a node", s.diagnose},
 		"GET /healthz":                          anyone(func(c *call) error { return c.reply(struct{}{}, nil) }),
 		"GET /readyz":                           anyone(s.ready),
 		"GET /openapi.yaml":                     anyone(serveOpenAPI),

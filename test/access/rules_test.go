@@ -34,7 +34,7 @@ var routeRules = map[policy.Access]string{
 	policy.Viewer: "listRuns showRun waitRun receipt logs logIndex diff file source status showNode executors settings projects project whoami listLeases listPools plan listFeatures rollout metrics",
 	policy.Runner: "submit explain stopRun retryRun sendInput attach attachWebSocket resize haves upload removeProject members revokeLease " +
 		"editPlan startPlan stopPlan operateOnTask newFeature removeFeature",
-	policy.Operator: "gc",
+	policy.Operator: "gc diagnosis",
 	policy.Admin: "releaseRun operate invite editExecutor set audit backup recover setProject grant revoke listTokens createToken revokeToken listPeople link " +
 		"listSecrets putSecret removeSecret rotateKeys editPool uploadBuild startRollout",
 }
@@ -46,7 +46,7 @@ var peerRules = map[string]string{
 		"denounce attached find list manage-project entitled borrow return leases revoke-lease pools control plan edit-plan features resize " +
 		"proxies egress stdin attach file source offline-offer offline-await offline-halt build rollout",
 	"trusted": "progress operate invite set expire sync enlist edit-project edit-executor tokens edit-token link authenticate secrets edit-secret rotate-keys record " +
-		"offer-keys ask-keys edit-pool upgrade start-rollout",
+		"offer-keys ask-keys edit-pool upgrade start-rollout examine",
 }
 
 func ruleOf[K comparable](rules map[K]string, name string) (rule K, ok bool) {

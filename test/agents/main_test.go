@@ -11,16 +11,6 @@ import (
 
 func TestMain(m *testing.M) { rig.Main(m) }
 
-func want[T comparable](t *testing.T, what string, got, wanted T) {
-	t.Helper()
-	rig.Equal(t, what, got, wanted)
-}
-
-func has(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	rig.Contains(t, text, parts...)
-}
-
 // newRepo returns a checkout with one commit.
 func newRepo(t *testing.T) string {
 	repo := rig.TempDir(t)

@@ -34,7 +34,7 @@ var nodeLayers = [][]string{
 	{"node/api", "node/checkout", "node/dashboard", "node/datadir", "node/harness", "node/loan", "node/machine", "node/workspace", "node/gitproxy/pack", "node/gitproxy/github"},
 	{"node/client", "node/mesh", "node/egress", "node/gitproxy", "node/kubemon", "node/modelrelay"},
 	{"node/broker", "node/dev", "node/offline", "node/pool", "node/scheduler", "node/store", "node/upgrade"},
-	{"node/door", "node/controller"},
+	{"node/door", "node/install", "node/controller"},
 	{"node/executor", "node/replica"},
 	{"node/server"},
 	{"node/web"},

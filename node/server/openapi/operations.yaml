@@ -28,6 +28,13 @@ paths:
       responses:
         "200": {description: OK, content: {text/plain: {}}}
         default: {$ref: "#/components/responses/Failure"}
+  /v1/diagnosis:
+    get:
+      operationId: diagnosis
+      summary: Check the mesh and this node, or for an admin every node. For root and the daemon's user.
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Finding"}}}}}
+        default: {$ref: "#/components/responses/Failure"}
 components:
   schemas:
     Node:
@@ -55,3 +62,11 @@ components:
       properties:
         builds: {type: array, items: {$ref: "#/components/schemas/Signed"}}
         nodes: {type: array, items: {type: string}}
+    Finding:
+      type: object
+      properties:
+        check: {type: string}
+        detail: {type: string}
+        fix: {type: string}
+        level: {type: string}
+        node: {type: string}
