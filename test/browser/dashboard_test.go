@@ -142,6 +142,18 @@ func TestDashboard(t *testing.T) {
 		b.see("h1", "killed")
 		rig.Equal(t, "the exit of the run that waited", admin.CLI("wait", queued).Code(), 2)
 	})
+	b.run("a group, a retry, and a run that is not there", func(t *testing.T, b tab) {
+		rig.Sh(t, m.Dir, "printf 'left\\nright\\n' >items")
+		group := admin.Detach("echo did $CLOOP_ITEM", "--each", "items")
+		b.open("/runs/" + group)
+		b.press("tr", "right", group+"-2")
+		b.see(".rows", "did right")
+		b.open("/runs/" + linted)
+		b.confirm(".heading", linted, "Retry")
+		b.until(script("document.querySelector('h1 .mono').innerText !== %s", linted))
+		b.open("/runs/%3Cb%3E%")
+		b.see("[role=alert]", "<b>%")
+	})
 	b.run("operating on nodes", func(t *testing.T, b tab) {
 		b.open("/")
 		b.press("tr", "build-1", "Cordon")
