@@ -20,6 +20,7 @@ import (
 	"github.com/cloopd/cloopd/drivers/internal/resume"
 	"github.com/cloopd/cloopd/drivers/internal/tree"
 	"github.com/cloopd/cloopd/drivers/kube"
+	"github.com/cloopd/cloopd/drivers/shim"
 	"github.com/cloopd/cloopd/policy"
 )
 
@@ -48,8 +49,15 @@ type box struct {
 	fence   time.Duration
 }
 
-// Launch returns at once. The box then makes its Pod, fills it and starts its command. It runs in the shim.
-func Launch(planJSON []byte, files drivers.Files) (_ drivers.Box, err error) {
+const shimName = "cloopd-pod-shim"
+
+func init() { shim.TakeOver(shimName, launch) }
+
+// ShimName implements shim.Apart.
+func (*Driver) ShimName() string { return shimName }
+
+// launch returns at once. The box then makes its Pod, fills it and starts its command.
+func launch(_ string, planJSON []byte, files drivers.Files) (_ drivers.Box, err error) {
 	b := &box{note: files.Note}
 	if err := json.Unmarshal(planJSON, &b.plan); err != nil {
 		return nil, err

@@ -211,6 +211,7 @@ func (d *Driver) Sweep(ctx context.Context) error {
 		return err
 	}
 	defer c.Close()
+	d.forgetProbes()
 	var errs []error
 	for _, r := range []kube.Resource{kube.Pods, kube.NetworkPolicies} {
 		objects, err := kube.List[kube.Named](ctx, c, r, kube.Labelled(labelNode+"="+s.Node))

@@ -25,8 +25,9 @@ const (
 // A Pod's first process waits for the binary, for ten minutes at most, and becomes it. The signal only cuts a sleep short.
 const (
 	waitScript = `trap : USR1; n=0; until [ -x ` + inner.InitPath + ` ]; do [ $((n+=1)) -le 600 ] || exit 1; sleep 1 & wait; done; exec ` + inner.InitPath + ` ` + inner.Pod
-	// installScript takes the binary's size.
-	installScript = `head -c %d >` + inner.InitPath + ` && chmod 555 ` + inner.InitPath + ` && kill -USR1 1 && exec ` + inner.InitPath + ` ` + inner.Relay
+	// installScript takes the size and the number of the binary's blocks. BusyBox's head would take it a byte at a time.
+	installScript = `said=$(dd of=` + inner.InitPath + ` bs=%d count=%d iflag=fullblock 2>&1) || { echo "$said" >&2; exit 1; }
+		chmod 555 ` + inner.InitPath + ` && kill -USR1 1 && exec ` + inner.InitPath + ` ` + inner.Relay
 )
 
 const (

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"sync"
 	"time"
 
@@ -25,7 +26,9 @@ import (
 const (
 	// A probe is made again once its findings are this old, well before they expire; or, if it found nothing, this.
 	reprobeAfter, retryAfter = 7 * 24 * time.Hour, time.Hour
-	probePort                = 8080
+	// probePrefix begins the name of a folder that keeps a sweep from a probe's Pods.
+	probePrefix = "probe-"
+	probePort   = 8080
 )
 
 // findings is what one look at the cluster gave. It never changes.
@@ -37,6 +40,19 @@ type findings struct {
 	Tried time.Time
 	// Options is a digest of those that it was made with.
 	Options string
+}
+
+// stateDir holds the findings of the node's executors, and the folders of their probes.
+func (d *Driver) stateDir() string { return filepath.Join(d.config.Dir, "kubernetes") }
+
+// forgetProbes removes the folders of probes whose daemon was killed.
+func (d *Driver) forgetProbes() {
+	entries, _ := os.ReadDir(d.stateDir()) // it is made when it is first needed
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil && strings.HasPrefix(entry.Name(), probePrefix) && time.Since(info.ModTime()) > 2*startPatience {
+			os.Remove(filepath.Join(d.stateDir(), entry.Name()))
+		}
+	}
 }
 
 // Detect checks the account's rights, and probes the cluster unless that was done lately for the same options.
@@ -70,7 +86,7 @@ func (d *Driver) look(ctx context.Context) (found findings, err error) {
 		return found, err
 	}
 	// A verdict on the network stands until another replaces it, whatever else is changed.
-	dir := filepath.Join(d.config.Dir, "kubernetes")
+	dir := d.stateDir()
 	file := filepath.Join(dir, policy.DeriveID(20, d.config.Name, s.Access.Server, s.Namespace))
 	data, _ := os.ReadFile(file)
 	_ = json.Unmarshal(data, &found) // else there is none
@@ -110,7 +126,7 @@ func (d *Driver) probe(ctx context.Context, c *kube.Client, parent string) (enfo
 	ctx, cancel := context.WithTimeout(ctx, startPatience)
 	defer cancel()
 	t := &trial{Driver: d, client: c}
-	if t.dir, err = os.MkdirTemp(parent, "probe"); err != nil {
+	if t.dir, err = os.MkdirTemp(parent, probePrefix); err != nil {
 		return false, isolation, err
 	}
 	defer t.end()

@@ -1,6 +1,7 @@
 package kubernetes
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -62,7 +63,9 @@ func (s *session) install(ctx context.Context, program string) (*kube.Stream, er
 	if err != nil {
 		return nil, err
 	}
-	return s.relay(ctx, binary, "sh", "-c", fmt.Sprintf(installScript, info.Size()))
+	const block = 64 << 10
+	padded := io.MultiReader(binary, bytes.NewReader(make([]byte, block-info.Size()%block)))
+	return s.relay(ctx, padded, "sh", "-c", fmt.Sprintf(installScript, block, info.Size()/block+1))
 }
 
 // relay starts a command that becomes an inner.Relay once it has read input, which may be nil.
@@ -77,7 +80,7 @@ func (s *session) relay(ctx context.Context, input io.Reader, argv ...string) (*
 	var sender sync.WaitGroup
 	defer sender.Wait()
 	if input != nil {
-		sender.Go(func() { _, _ = io.CopyBuffer(stream, struct{ io.Reader }{input}, make([]byte, 256<<10)) }) // the read fails too
+		sender.Go(func() { _, _ = io.Copy(stream, input) }) // the read fails too
 	}
 	if _, err := io.ReadFull(stream, make([]byte, 1)); err != nil {
 		stream.Close()

@@ -98,7 +98,7 @@ func (p *plan) await(ctx context.Context, c *kube.Client, note func(string)) (*k
 
 // obstacle says, with the fix, why a Pod will not run.
 func obstacle(pod *kube.Pod) error {
-	const tools = "the image needs sh, head, chmod and sleep"
+	const tools = "the image needs sh, dd, chmod and sleep"
 	switch state := pod.Container().State; {
 	case pod.Unschedulable() != "":
 		return fmt.Errorf("no node takes the Pod: %s; ask for less, or change the executor's --node-selector, --toleration or --schedule-wait", pod.Unschedulable())

@@ -10,7 +10,6 @@ import (
 	"github.com/cloopd/cloopd/drivers"
 	"github.com/cloopd/cloopd/drivers/container"
 	"github.com/cloopd/cloopd/drivers/internal/reexec"
-	"github.com/cloopd/cloopd/drivers/kubernetes"
 	"github.com/cloopd/cloopd/drivers/process"
 	"github.com/cloopd/cloopd/drivers/sandbox"
 	"github.com/cloopd/cloopd/policy"
@@ -24,12 +23,24 @@ func Main() {
 }
 
 // A shim takes over before main, so that a run does not pay to initialise the packages that sort after this one.
-func init() {
-	if !reexec.Is(processName) {
+func init() { TakeOver(processName, launch) }
+
+// Launcher makes the box that a driver planned.
+type Launcher func(driver string, plan []byte, files drivers.Files) (drivers.Box, error)
+
+// Apart is a driver that this package does not import, so that other drivers' runs do not pay to initialise what it needs.
+type Apart interface {
+	// ShimName is the one with which its package's init calls TakeOver.
+	ShimName() string
+}
+
+// TakeOver returns at once, unless this process was started as the shim of that name; then it never does.
+func TakeOver(name string, launch Launcher) {
+	if !reexec.Is(name) {
 		return
 	}
 	go func() { // this goroutine is tied to its thread, which makes every wake-up cost more
-		if err := run(); err != nil {
+		if err := run(launch); err != nil {
 			os.Exit(1) // there is no record, which the daemon reports as ErrLost
 		}
 		os.Exit(0)
@@ -38,7 +49,7 @@ func init() {
 }
 
 // run is the life of a shim. Its goroutines end with the process.
-func run() error {
+func run(launch Launcher) error {
 	exitRecord, lock := reexec.File(fdExit), reexec.File(fdLock)
 	defer exitRecord.Close()
 	defer lock.Close()
@@ -62,7 +73,7 @@ func run() error {
 	}
 
 	out := newOutput(reexec.File(fdLog), o.LogCap, newLease(o))
-	w, err := begin(o, out, lock)
+	w, err := begin(o, out, lock, launch)
 	if err != nil {
 		w = unlaunched(drivers.Failed(err))
 	}
@@ -85,15 +96,12 @@ func run() error {
 	return err
 }
 
-// launch makes the box that a driver planned.
 func launch(driver string, plan []byte, files drivers.Files) (drivers.Box, error) {
 	switch driver {
 	case policy.DriverSandbox:
 		return sandbox.Launch(plan, files)
 	case policy.DriverContainer:
 		return container.Launch(plan, files)
-	case policy.DriverKubernetes:
-		return kubernetes.Launch(plan, files)
 	case policy.DriverProcess:
 		return process.Launch(plan, files)
 	}

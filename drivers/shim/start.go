@@ -28,7 +28,11 @@ func Start(ctx context.Context, d drivers.Driver, job drivers.Job) (*Handle, err
 	o := order{Driver: d.Name(), LogCap: job.LogCap, Limits: job.Limits, Stdin: job.Stdin, TTY: job.TTY, Rows: job.Rows, Cols: job.Cols, FenceAt: job.Fence}
 	o.Places = disk.Places{Dir: job.Dir, Workspace: job.Workspace, Cache: job.Cache}
 	// The shim starts up while the driver prepares. It exits if it gets no order.
-	process, conn, err := spawn(job)
+	name := processName
+	if apart, ok := d.(Apart); ok {
+		name = apart.ShimName()
+	}
+	process, conn, err := spawn(name, job)
 	if err != nil {
 		return nil, fmt.Errorf("start the shim: %w", err)
 	}
@@ -67,7 +71,7 @@ func instruct(conn *net.UnixConn, d drivers.Driver, job drivers.Job, o order) er
 }
 
 // spawn starts a shim, with the first connection to it already made.
-func spawn(job drivers.Job) (*os.Process, *net.UnixConn, error) {
+func spawn(name string, job drivers.Job) (*os.Process, *net.UnixConn, error) {
 	lock, err := os.Open(job.Dir)
 	if err != nil {
 		return nil, nil, err
@@ -95,7 +99,7 @@ func spawn(job drivers.Job) (*os.Process, *net.UnixConn, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	process, err := reexec.Start(processName, job.Dir, listener, log, exit, lock)
+	process, err := reexec.Start(name, job.Dir, listener, log, exit, lock)
 	if err != nil {
 		conn.Close()
 		return nil, nil, err

@@ -30,7 +30,7 @@ type workload struct {
 }
 
 // begin launches the workload that o orders.
-func begin(o order, out *output, lock *os.File) (*workload, error) {
+func begin(o order, out *output, lock *os.File, launch Launcher) (*workload, error) {
 	if o.Lease != nil {
 		if err := out.lease.replace(o.Lease, 0); err != nil {
 			return nil, err

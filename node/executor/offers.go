@@ -19,6 +19,8 @@ import (
 const (
 	detectEvery = 24 * time.Hour
 	retryEvery  = 5 * time.Minute
+	// A cluster that is out of reach is soon back.
+	retryClusterEvery = 15 * time.Second
 )
 
 // Detector is a driver whose capabilities are Pending until it has looked at the machine, and can change.
@@ -147,7 +149,13 @@ func (o *Offers) refresh(ctx context.Context, detected chan<- struct{}) {
 // watch has a driver look at the machine now and then, and sweep up after a daemon that lost track of its boxes.
 func (o *Offers) watch(ctx context.Context, offer *offer, d Detector, detected chan<- struct{}) {
 	var looked time.Time
-	for ok := true; ok; ok = mesh.Sleep(ctx, retryEvery) {
+	pause := func() time.Duration {
+		if offer.def.Driver == policy.DriverKubernetes && offer.driver.Capabilities().Unavailable != "" {
+			return retryClusterEvery
+		}
+		return retryEvery
+	}
+	for ok := true; ok; ok = mesh.Sleep(ctx, pause()) {
 		if was := offer.driver.Capabilities(); was.Unavailable != "" || was.Isolation.Verdict == policy.Unverified || time.Since(looked) > detectEvery {
 			d.Detect(ctx)
 			looked = time.Now()
