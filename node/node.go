@@ -97,11 +97,7 @@ func open(opts Options) (d *daemon, err error) {
 func (d *daemon) run(ctx context.Context) error {
 	defer d.dir.Close()
 	if d.Upgradable && d.id.Mesh != nil && d.Trial == "" {
-		// The later build reads the flags from there.
-		if err := d.dir.SaveConfig(d.config); err != nil {
-			return err
-		}
-		d.shelf().HandOver(d.Log)
+		d.shelf().HandOver(d.Log, func() error { return d.dir.SaveConfig(d.config) })
 	}
 	gid, err := socketGroup(d.config.Group)
 	if err != nil {

@@ -25,7 +25,8 @@ const (
 func (s *Shelf) args() []string { return []string{"cloopd", "up", "--dir", s.Dir} }
 
 // HandOver replaces this process with the shelf's current build, if that is later and still trusted. Otherwise it returns.
-func (s *Shelf) HandOver(log *slog.Logger) {
+// It calls keepFlags just before, since the later build reads them from the config file.
+func (s *Shelf) HandOver(log *slog.Logger, keepFlags func() error) {
 	current := s.state().Current
 	if b, err := policy.OpenBuild(current); err != nil || b.Number <= s.Own.Number {
 		return
@@ -33,6 +34,9 @@ func (s *Shelf) HandOver(log *slog.Logger) {
 	b, err := s.Own.Trusting(s.Keys, current)
 	if err == nil {
 		err = s.check(b)
+	}
+	if err == nil {
+		err = keepFlags()
 	}
 	if err == nil {
 		err = syscall.Exec(s.binary(b), s.args(), os.Environ())
