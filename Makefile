@@ -11,7 +11,7 @@ FUZZTIME ?= 10s
 
 RELEASE_KEY ?= $(HOME)/.config/cloopd/release.key
 
-.PHONY: dist build demo test chaos bench fuzz lint cross clean
+.PHONY: dist build demo test test-kubernetes chaos bench fuzz lint cross clean
 
 build:
 	$(BUILD) -o bin/cloopd ./cmd/cloopd
@@ -21,7 +21,12 @@ demo: build
 
 # The black-box tests build the binary, which the test cache does not see. Most of their time is spent waiting.
 test:
-	go test -count=1 -p 2 -parallel 6 -timeout 20m $$(go list ./... | grep -v /test/chaos)
+	go test -count=1 -p 2 -parallel 6 -timeout 20m $$(go list ./... | grep -v -e /test/chaos -e /test/kubernetes)
+
+# One real cluster serves the conformance suite and the black-box tests. It needs root, and has no way out.
+test-kubernetes: build
+	go mod download
+	test/testbed/cluster.sh bin/cloopd go test -count=1 -p 1 -parallel 6 -timeout 10m ./drivers/conformance ./test/kubernetes
 
 chaos:
 	go test -count=1 -v -timeout 0 ./test/chaos -faults $(FAULTS) -seed $(SEED)

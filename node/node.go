@@ -65,6 +65,9 @@ type daemon struct {
 	id      *datadir.Identity
 	sandbox drivers.Driver
 	offers  *executor.Offers
+	// mesh and replica are set before any driver is put to use.
+	mesh    *mesh.Mesh
+	replica *replica.Keeper
 	// web is nil without api-listen.
 	web *web.Shared
 }
@@ -169,6 +172,7 @@ func (d *daemon) serve(ctx context.Context, m *mesh.Mesh, gid int) (err error) {
 	leader := scheduler.New(m)
 	api := &server.Server{Mesh: m, Replica: replica.New(m, leader, d.dir), Builds: d.shelf()}
 	builds := upgrade.Serve(m, api.Builds, d.fixedBuild())
+	d.mesh, d.replica = m, api.Replica
 	if api.Store, err = d.openStore(m); err != nil {
 		return err
 	}

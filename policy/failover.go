@@ -34,7 +34,7 @@ const (
 
 // sealedOff reports whether repeating the run can have no effect outside its own result.
 func (o *Order) sealedOff() bool {
-	return o.Spec.Driver != DriverProcess && !o.Spec.Workspace.rooted() && o.Spec.reach() == NetworkNone && len(o.Project.Grants) == 0
+	return o.Spec.Driver != DriverProcess && o.Spec.Driver != DriverKubernetes && !o.Spec.Workspace.rooted() && o.Spec.reach() == NetworkNone && len(o.Project.Grants) == 0
 }
 
 // FenceLease is how long a fenced attempt may run after it last asked the leader.

@@ -52,6 +52,9 @@ func NeedOf(r *Run) Need {
 			need.features |= when(g.Folder != nil, FeatureMounts) | when(g.Device != nil, FeatureDevices) | when(g.Interface != nil, FeatureInterfaces)
 		}
 	}
+	if s.Driver == DriverKubernetes { // they are the cluster's to find
+		need.CPUs, need.Memory, need.GPUs = 0, 0, 0
+	}
 	if s.Image == "" {
 		need.Platform = r.Platform
 	}

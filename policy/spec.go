@@ -86,7 +86,7 @@ func (s Spec) Complete() (Spec, error) {
 	}
 	s.WriteBack = cmp.Or(s.WriteBack, WriteBackNone)
 	s.OnLost = cmp.Or(s.OnLost, s.defaultOnLost())
-	return s, cmp.Or(s.checkHarness(), s.checkCommand(), s.checkPlace(), s.Limits.Check(), s.Box.Check(), s.checkWorkspace(), s.checkResult(), s.checkOnLost(), s.checkOffline())
+	return s, cmp.Or(s.checkHarness(), s.checkCommand(), s.checkPlace(), s.checkPod(), s.Limits.Check(), s.Box.Check(), s.checkWorkspace(), s.checkResult(), s.checkOnLost(), s.checkOffline())
 }
 
 func (w Workspace) versioned() bool { return w.Kind == WorkspaceCheckout || w.Kind == WorkspaceGit }
@@ -178,7 +178,7 @@ func (s Spec) checkPlace() error {
 	if err := checkDriver(s.Driver); err != nil {
 		return err
 	}
-	if s.containerised() && s.Driver != DriverContainer {
+	if s.containerised() && !takesImage(s.Driver) {
 		return Refuse(Invalid, "an image, setup commands and a kernel of its own need the container driver, not %s", s.Driver)
 	}
 	if s.Arch != "" && (len(s.Arch) > MaxNameLen || !spelledWith(s.Arch, "_")) {

@@ -72,7 +72,7 @@ func (c *cli) root() *cobra.Command {
 		{"Who may do what:", []*cobra.Command{c.whoamiCommand(), c.tokenCommand(), c.personCommand()}},
 		{"The mesh:", []*cobra.Command{c.devCommand(), c.upCommand(), c.inviteCommand(), c.statusCommand(), c.uiCommand(), c.nodeCommand(), c.meshCommand(), c.auditCommand(), c.gcCommand()}},
 		{"Upkeep:", []*cobra.Command{c.installCommand(), c.doctorCommand(), c.releaseCommand()}},
-		{"Pools:", []*cobra.Command{c.poolCommand(), c.runnerCommand()}},
+		{"Pools:", []*cobra.Command{c.poolCommand(), c.runnerCommand(), c.controllerCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {

@@ -40,7 +40,7 @@ func (r *runFlags) define(cmd *cobra.Command) {
 	f.Var(labelFlag{&req.Labels}, "label", "run on a node with this label")
 	f.BoolVar(&req.Offline, "offline", false, "go straight to --node, which works without a quorum")
 	f.StringVar(&req.Arch, "arch", "", "run on this `architecture`, such as arm64")
-	f.StringVar(&req.Driver, "driver", "", "`sandbox` (the default), container, or process for no isolation")
+	f.StringVar(&req.Driver, "driver", "", "`sandbox` (the default), container, kubernetes, or process for no isolation")
 	f.StringVar(&req.Executor, "executor", "", "run on `NODE/NAME`, or on any executor of one NAME")
 	f.StringVar(&req.Pool, "pool", "", "wait for a runner of the pool with this `name`")
 	f.IntVar(&req.GPUs, "gpus", 0, "have this many GPUs to itself")

@@ -44,6 +44,7 @@ func workFlags(config *datadir.Config) *pflag.FlagSet {
 	f.StringArrayVar((*[]string)(&config.Expose), "expose", nil, "show this `path` in every sandbox, read-only")
 	f.BoolVar(&config.AllowHostProcess, "allow-host-process", false, "take runs with --driver process, which has no isolation")
 	f.BoolVar(&config.AllowPrivateGit, "allow-private-git", false, "let --workspace git fetch from loopback and private addresses")
+	f.BoolVar(&config.AllowInCluster, "allow-in-cluster", false, "let an executor make Pods with the service account of the Pod that this node runs in")
 	f.StringArrayVar((*[]string)(&config.AllowDevice), "allow-device", nil, "let admins grant the devices that match this `pattern`")
 	f.StringArrayVar((*[]string)(&config.AllowInterface), "allow-interface", nil, "let admins grant the network interfaces that match this `pattern`")
 	f.StringArrayVar((*[]string)(&config.AllowFolder), "allow-folder", nil, "let admins grant this `folder`, and those in it")

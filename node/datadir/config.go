@@ -39,6 +39,8 @@ type Config struct {
 	Expose           List `yaml:"expose"`
 	AllowHostProcess bool `yaml:"allow-host-process"`
 	AllowPrivateGit  bool `yaml:"allow-private-git"`
+	// AllowInCluster lets an executor use the service account of the Pod that the node runs in.
+	AllowInCluster bool `yaml:"allow-in-cluster"`
 	// AllowDevice, AllowInterface and AllowFolder bound what the mesh may grant here.
 	AllowDevice    List `yaml:"allow-device"`
 	AllowInterface List `yaml:"allow-interface"`

@@ -398,7 +398,7 @@ components:
         node: {type: string, description: "Pin the run to this node."}
         labels: {$ref: "#/components/schemas/Labels"}
         arch: {type: string}
-        driver: {type: string, enum: [sandbox, container, process], description: "By default container with an image, and otherwise sandbox."}
+        driver: {type: string, enum: [sandbox, container, process, kubernetes], description: "By default container with an image, and otherwise sandbox."}
         executor: {type: string, description: "NODE/NAME, or NAME on any node."}
         image: {type: string}
         setup: {type: array, items: {type: string}, description: "Shell commands, baked once on top of the image."}
