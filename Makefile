@@ -6,7 +6,7 @@ PLATFORMS := linux/amd64 linux/arm64 linux/arm darwin/amd64 darwin/arm64
 
 FAULTS ?= 20
 SEED ?= 1
-BENCH ?= Submit|Throughput|Logs|StartUp|Idle|WarmRun|LeaderLoss|NoQuorum
+BENCH ?= Submit|Throughput|Logs|StartUp|Idle|WarmRun|Plan|LeaderLoss|NoQuorum
 FUZZTIME ?= 10s
 
 RELEASE_KEY ?= $(HOME)/.config/cloopd/release.key
