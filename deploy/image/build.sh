@@ -12,7 +12,7 @@ binary=$1 name=$2
 for needed in /usr/bin/git /bin/busybox /etc/ssl/certs/ca-certificates.crt; do
   [ -e $needed ] || { echo "$needed is missing; install git, busybox-static and ca-certificates" >&2; exit 1; }
 done
-arch=$("$binary" version)
+arch=$("$binary" version | grep -o 'linux/[a-z0-9]*')
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 root=$work/root

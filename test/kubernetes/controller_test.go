@@ -63,6 +63,10 @@ func TestPool(t *testing.T) {
 	}
 	s.awaitNone(runners)
 
+	// The Lease of a leader that died without a word lapses.
+	s.kubectl("patch", "lease", "cloopd-controller", "--type", "merge", "-p", `{"spec": {"holderIdentity": "dead"}}`).OK()
+	rig.Eventually(t, "another leads", func() bool { return s.get("lease cloopd-controller", "{.spec.holderIdentity}") != "dead" })
+
 	patch(`{"minRunners": 1}`)
 	await(counts, "0 0 1 0")
 	patch(`{"minRunners": 0, "cache": {"size": "1Gi", "storageClassName": "` + s.name + `", "maxVolumes": 2}}`)

@@ -14,7 +14,7 @@ ip=10.200.0.1 service=10.202.0.1
 
 await() {
   until "$@" >/dev/null 2>>"$dir/log"; do
-    if [ $SECONDS -gt 180 ]; then
+    if [ $SECONDS -gt 180 ] || ! kill -0 $!; then
       tail -n 15 "$dir"/log "$dir"/*.log
       echo "the cluster did not start: $*"
       exit 1
