@@ -139,8 +139,12 @@ func (c Caller) reaches(project string) bool {
 
 // MayControl reports whether the caller may stop or retry the run, or write to its input.
 func (c Caller) MayControl(r *Run) bool {
-	return c.Admin || c.Access().Covers(Runner) && c.reaches(r.Project.Name) && c.Is(r.Caller.Key())
+	own := c.Key() == r.Caller.Key() || c.Is(r.Caller.Key()) && !r.Privileged()
+	return c.Admin || c.Access().Covers(Runner) && c.reaches(r.Project.Name) && own
 }
+
+// Privileged reports whether the run is an admin's and has no sandbox, so that whoever steers it could become an admin.
+func (r *Run) Privileged() bool { return r.Caller.Admin && r.Spec.Driver == DriverProcess }
 
 // RequireControl refuses a caller who may not control the run.
 func (c Caller) RequireControl(r *Run) error {

@@ -45,3 +45,14 @@ func TestProjectsNeverShareAnID(t *testing.T) {
 		seen[p.ID] = true
 	}
 }
+
+func TestALinkDoesNotSteerAnAdminsHostProcess(t *testing.T) {
+	roster := Roster{Links: Links{{"ana", Principal{Key: "root@voter"}}, {"ana", Principal{Key: "ana@laptop"}}}}
+	admin := roster.Vouch(Caller{User: "root", Operator: true}, &Node{ID: "voter", Role: Voter})
+	linked := roster.Vouch(Caller{User: "ana"}, &Node{ID: "laptop", Role: Worker})
+	for driver, want := range map[string]bool{DriverSandbox: true, DriverProcess: false} {
+		if r := (&Run{Order: &Order{Caller: admin, Spec: Spec{Driver: driver}}}); linked.MayControl(r) != want || !admin.MayControl(r) {
+			t.Errorf("with the %s driver the linked caller should control it: %t", driver, want)
+		}
+	}
+}

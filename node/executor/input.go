@@ -47,7 +47,7 @@ func (e *Executor) steerable(ctx context.Context, from *policy.Node, id mesh.Att
 		a, changed := e.attempts[id], e.began
 		e.mu.Unlock()
 		if a != nil {
-			if r := a.record.Run; !from.Trusted() && from.ID != r.Caller.Node && !e.mesh.Roster().ReadersOn(from.ID, r, nil) {
+			if r := a.record.Run; !from.Trusted() && from.ID != r.Caller.Node && (r.Privileged() || !e.mesh.Roster().ReadersOn(from.ID, r, nil)) {
 				return nil, e.mesh.Refuse(ctx, from.ID, "write to run "+id.Run+", which is not its own")
 			}
 			changed = a.started
