@@ -164,7 +164,6 @@ func (c *change) entitled(r *policy.Run, node *policy.Node) error {
 
 // stands reports whether a run may still have one of the grants that it was submitted with.
 func (c *change) stands(r *policy.Run, g policy.Grant) bool {
-	return holds(c.projects[r.Project.Name], g) && !g.Expired(c.meta.Time) && !slices.ContainsFunc(r.Attempts, func(a policy.Attempt) bool {
-		return a.Lease != nil && slices.ContainsFunc(a.Lease.Revoked, func(rev policy.Revocation) bool { return !rev.OnNode && slices.Contains(rev.Grants, g.Name) })
-	})
+	return holds(c.projects[r.Project.Name], g) && !g.Expired(c.meta.Time) &&
+		!slices.ContainsFunc(r.Attempts, func(a policy.Attempt) bool { return a.Lease.Forfeits(g.Name) })
 }

@@ -89,14 +89,19 @@ func (c *change) revoke(cmd *Revoke) {
 		return
 	}
 	rev := policy.Revocation{Kill: cmd.Kill, OnNode: cmd.onNode, By: c.actor, Why: cmd.Why, At: c.meta.Time}
-	for _, g := range r.Leased() {
-		if cmp.Or(cmd.Grant, g.Name) == g.Name {
+	lease, had := r.Latest().Lease, false
+	for _, g := range r.Project.Grants {
+		if cmp.Or(cmd.Grant, g.Name) != g.Name || !slices.Contains(lease.Grants, g.Name) {
+			continue
+		}
+		// What a cordon took back has yet to be kept from later attempts.
+		if had = true; lease.Holds(g.Name) || !cmd.onNode && !lease.Forfeits(g.Name) {
 			rev.Grants, rev.Kill = append(rev.Grants, g.Name), rev.Kill || g.Variable()
 		}
 	}
 	// A later --kill is for what an earlier revocation let the workload keep in its memory.
-	killed := slices.ContainsFunc(r.Latest().Lease.Revoked, func(earlier policy.Revocation) bool { return earlier.Kill })
-	if len(rev.Grants) == 0 && (!rev.Kill || killed || cmd.Grant != "") {
+	killed := slices.ContainsFunc(lease.Revoked, func(earlier policy.Revocation) bool { return earlier.Kill })
+	if len(rev.Grants) == 0 && (!rev.Kill || killed || !had) {
 		return
 	}
 	c.audit("lease.revoke", policy.LeaseID(r.ID, cmd.Attempt), "grants", strings.Join(rev.Grants, " "), "kill", strconv.FormatBool(rev.Kill), "why", cmd.Why)

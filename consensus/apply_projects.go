@@ -143,9 +143,13 @@ func (c *change) grant(p policy.Project, g policy.Grant) error {
 		own.Expires = g.Expires
 		return reflect.DeepEqual(own, g)
 	}
-	switch {
-	case slices.ContainsFunc(p.Grants, repeat):
+	// The same request, sent again after a lost reply, ends a moment later. Past that, somebody means to extend the grant.
+	switch i := slices.IndexFunc(p.Grants, repeat); {
+	case i >= 0 && g.Expires.Sub(p.Grants[i].Expires) < time.Minute:
 		return nil
+	case i >= 0:
+		return policy.Refuse(policy.Conflict, "project %s has the grant %s until %s, and a grant cannot be extended", p.Name, g.Name, p.Grants[i].Expires.Format(time.RFC3339)).
+			Hint("cloopd grant revoke %s --project %s while no run needs it, and grant it again", g.Name, p.Name)
 	case slices.ContainsFunc(p.Grants, func(own policy.Grant) bool {
 		return own.Name == g.Name && (own.Node == g.Node || own.Kind() != g.Kind())
 	}):

@@ -49,6 +49,11 @@ func (l *Lease) Holds(grant string) bool {
 		!slices.ContainsFunc(l.Revoked, func(r Revocation) bool { return slices.Contains(r.Grants, grant) })
 }
 
+// Forfeits reports whether the lease, which may be nil, has lost the grant for the run's later attempts too.
+func (l *Lease) Forfeits(grant string) bool {
+	return l != nil && slices.ContainsFunc(l.Revoked, func(r Revocation) bool { return !r.OnNode && slices.Contains(r.Grants, grant) })
+}
+
 // Leased returns the grants that the lease of the run's latest attempt has still.
 func (r *Run) Leased() []Grant {
 	return slices.DeleteFunc(slices.Clone(r.Project.Grants), func(g Grant) bool { return !r.Latest().Lease.Holds(g.Name) })

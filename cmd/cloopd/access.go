@@ -101,5 +101,8 @@ func (c *cli) personCommand() *cobra.Command {
 
 // noteWhoHas says who gets the use of a project's new grant.
 func (c *cli) noteWhoHas(p *policy.Project, grant string) {
+	if i := slices.IndexFunc(p.Grants, func(g policy.Grant) bool { return g.Name == grant }); i >= 0 && p.Grants[i].Leasable() && !p.Grants[i].Expires.IsZero() {
+		grant += " until " + stamp(p.Grants[i].Expires)
+	}
 	c.note("project %s has the grant %s; it can be used by %s", p.Name, grant, strings.Join(slices.Concat(p.People(), []string{"and admins"}), ", "))
 }

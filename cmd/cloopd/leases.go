@@ -36,7 +36,13 @@ func (c *cli) leaseCommand() *cobra.Command {
 		if len(leases) > 0 {
 			l = &leases[0]
 		}
-		return cmp.Or(c.show(l, func() { c.noteLeases([]api.Lease{*l}) }), err)
+		var earlier []api.Lease
+		if err == nil && !strings.Contains(args[0], ".") { // a node that was cut off may still have the lease of a lost attempt
+			earlier, err = c.awaitTakenBack(func(other api.Lease) bool {
+				return other.Run == l.Run && other.ID != l.ID && (req.Grant == "" || revokes(other, req.Grant))
+			})
+		}
+		return cmp.Or(c.show(l, func() { c.noteLeases(append(earlier, *l)) }), err)
 	}))
 	revoke.Flags().BoolVar(&req.Kill, "kill", false, "kill the run too, since it may have read the values")
 	revoke.Flags().StringVar(&req.Grant, "grant", "", "take back only the grant with this `name`")
@@ -47,10 +53,14 @@ func revoked(l api.Lease) (grants []string) {
 	for _, r := range l.Revoked {
 		grants = append(grants, r.Grants...)
 	}
-	return grants
+	return slices.Compact(slices.Sorted(slices.Values(grants)))
 }
 
-func revokes(l api.Lease, grant string) bool { return slices.Contains(revoked(l), grant) }
+// revokes reports whether the lease has lost the grant, or is to, as that of a lost attempt is.
+func revokes(l api.Lease, grant string) bool {
+	owed := l.State == policy.LeasePending || l.State == policy.LeaseUnreachable
+	return slices.Contains(revoked(l), grant) || owed && slices.Contains(l.Grants, grant)
+}
 
 func (c *cli) awaitTakenBack(match func(api.Lease) bool) ([]api.Lease, error) {
 	return c.awaitLeases("", match)

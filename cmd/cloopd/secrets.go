@@ -73,6 +73,10 @@ func (c *cli) addSecretCommand() *cobra.Command {
 		if req.Kind == "" {
 			return misuse(cmd, "--kind is needed, and is one of %v", policy.SecretKinds())
 		}
+		// Only one line is read from a terminal, and the rest of a paste would go to the shell and its history.
+		if file == "-" && isTerminal(os.Stdin) && slices.Contains([]policy.SecretKind{policy.SecretFile, policy.SecretKubeconfig, policy.SecretGitHubApp}, req.Kind) {
+			return misuse(cmd, "a secret of the kind %s can have several lines, so it is not typed: pipe it in, or give --file", req.Kind)
+		}
 		if req.Bytes, err = c.readValue(file, "value of "+args[0], req.Kind != policy.SecretFile); err != nil {
 			return err
 		}

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/creack/pty"
+
 	"github.com/cloopd/cloopd/node/api"
 	"github.com/cloopd/cloopd/node/datadir"
 	"github.com/cloopd/cloopd/policy"
@@ -37,7 +39,14 @@ func TestDelivery(t *testing.T) {
 	rig.Equal(t, "in another project", a.CLI("run", "--project", "q", "--", "sh", "-c", "echo x$TOKEN").OK(), "x")
 	m.Node("b").CLI("run", "--project", "p", "--", "true").Exits(125, "belongs to root@a")
 
+	keyboard, tty, err := pty.Open()
+	rig.Check(t, err)
+	defer keyboard.Close()
+	defer tty.Close()
+	typed := a.CLI("secret", "add", "X", "--kind", "kubeconfig")
+	typed.Stdin = tty
 	for says, c := range map[string]*rig.Command{
+		"so it is not typed":             typed,
 		"never goes on the command line": a.CLI("secret", "add", "X=hunter22", "--kind", "env"),
 		"is empty":                       a.CLI("secret", "add", "X", "--kind", "env").Input("\n"),
 		"fewer than 4":                   a.CLI("secret", "add", "X", "--kind", "env").Input("ab"),
@@ -100,6 +109,24 @@ func TestRevocation(t *testing.T) {
 	a.AwaitLog(brief, "lacks")
 	awaitLease(a, brief, policy.LeaseRevoked)
 	rig.Contains(t, a.CLI("audit", "export", "-").OK(), "lease.issue", "lease.revoke", "lease.return", "grant.expire", "secret.replace")
+}
+
+func TestRevokingNamesTheLeaseOfALostAttempt(t *testing.T) {
+	t.Parallel()
+	m := rig.Start(t, 1, 1)
+	a, b := m.Node("a"), m.Node("b")
+	grant(a, "p", "CERT", "file", "0123456789")
+	a.CLI("node", "cordon", "a").OK()
+	id := a.Detach("echo attempt $CLOOP_ATTEMPT; "+watcher, "--project", "p", "--lost-after", "1s")
+	a.AwaitLog(id, "has")
+	a.CLI("node", "uncordon", "a").OK()
+	b.Freeze()
+	a.AwaitLog(id, "attempt 2")
+	a.CLI("lease", "revoke", id).Exits(1, id+".1 is unreachable", id+".2 is revoked")
+	a.CLI("grant", "revoke", "CERT", "--project", "p").Exits(1, id+".1 is unreachable")
+	b.Thaw()
+	awaitLease(a, id, policy.LeaseEnded)
+	a.CLI("lease", "revoke", id, "--kill").Exits(0, "was killed")
 }
 
 func TestLeaseOutlivesALeaderAndEndsByItself(t *testing.T) {
