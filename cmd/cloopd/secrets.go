@@ -46,7 +46,9 @@ func (c *cli) secretCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		c.note("%s is removed", s.Name)
+		if c.note("%s is removed", s.Name); s.Kind == policy.SecretEnv && len(s.Projects) > 0 {
+			c.note("runs that have it as a variable are killed")
+		}
 		leases, err := c.awaitTakenBack(func(l api.Lease) bool { return revokes(l, s.Name) })
 		return cmp.Or(c.show(s, func() { c.noteLeases(leases) }), err)
 	}))

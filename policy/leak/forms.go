@@ -3,8 +3,11 @@ package leak
 import (
 	"encoding/base64"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
 )
 
 const (
@@ -71,7 +74,7 @@ func (m *Matcher) addForms(name, text string, rare bool) {
 	}
 	forms := []string{text, percent(text, "", "%20", upperHex), percent(text, "", "+", upperHex), quoted(text, false)}
 	if rare {
-		forms = append(forms, quoted(text, true))
+		forms = append(forms, quoted(text, true), asciiOnly(quoted(text, false)))
 		// What is left alone by a query, a path segment, userinfo, a path, encodeURIComponent and a browser's form.
 		for _, kept := range []string{"", "$&+=:@", "$&+,;=", "/", "!'()*", "*"} {
 			for _, space := range []string{"%20", "+"} {
@@ -144,6 +147,22 @@ func quoted(text string, escapeHTML bool) string {
 	encoder.SetEscapeHTML(escapeHTML)
 	_ = encoder.Encode(text) // a string always encodes
 	return b.String()[1 : b.Len()-2]
+}
+
+// asciiOnly escapes the rest of a JSON string's characters, as Python does by default.
+func asciiOnly(text string) string {
+	if !utf8.ValidString(text) {
+		return text
+	}
+	var b strings.Builder
+	for _, unit := range utf16.Encode([]rune(text)) {
+		if unit < utf8.RuneSelf {
+			b.WriteByte(byte(unit))
+		} else {
+			fmt.Fprintf(&b, `\u%04x`, unit)
+		}
+	}
+	return b.String()
 }
 
 func isAlnum(c byte) bool { return c|0x20-'a' < 26 || c-'0' < 10 }

@@ -72,6 +72,13 @@ func TestRedact(t *testing.T) {
 	}
 }
 
+func TestJSONInASCII(t *testing.T) {
+	m := Compile([]Value{{"P", []byte(`pässwörd "🔑"`)}}, false)
+	if got := m.Redact(`"p\u00e4ssw\u00f6rd \"\ud83d\udd11\""`); got != `"[redacted P]"` {
+		t.Errorf("got %s", got)
+	}
+}
+
 func TestEveryFormHoweverSplit(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 2))
 	random := func(n int) []byte {

@@ -104,6 +104,7 @@ func TestRevocation(t *testing.T) {
 	a.AwaitLog(cordoned, "lacks")
 	a.CLI("node", "uncordon", "b").OK()
 
+	a.CLI("secret", "rm", "TOKEN").Exits(0, "are killed")
 	a.CLI("secret", "grant", "CERT", "--project", "brief", "--ttl", "4s").OK()
 	brief := a.Detach(watcher, "--project", "brief")
 	a.AwaitLog(brief, "lacks")
