@@ -109,7 +109,7 @@ func TestPodOutlivesItsStream(t *testing.T) {
 	onPods(t, func(b bed) {
 		dir := b.folder()
 		a := b.start(drivers.Job{Workspace: dir, Stdin: true, Argv: sh(`i=0; while [ $i -lt 3 ]; do
-			seq 100000 & kill -9 $(ps | awk '/init rela[y]$/ {print $1}'); wait; echo round $((i+=1)); read line; done; echo done >f`)})
+			seq 100000 & kill -9 $(ps | awk '/init [r]elay$/ {print $1}'); wait; echo round $((i+=1)); read line; done; echo done >f`)})
 		var want strings.Builder
 		for round := range 3 {
 			for i := range 100000 {
@@ -120,7 +120,7 @@ func TestPodOutlivesItsStream(t *testing.T) {
 			a.send("\n", false)
 		}
 		r := a.wait()
-		if file, _ := os.ReadFile(dir + "/f"); r.Code != 0 || r.stdout != want.String() || string(file) != "done\n" || len(r.notes) != 3 {
+		if file, _ := os.ReadFile(dir + "/f"); r.Code != 0 || r.stdout != want.String() || string(file) != "done\n" || strings.Count(fmt.Sprint(r.notes), "resumed") != 3 {
 			b.Errorf("got %+v, %q, %d of %d bytes, the notes %q and the file %q", r.Exit, r.stderr, len(r.stdout), want.Len(), r.notes, file)
 		}
 	})

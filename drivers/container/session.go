@@ -89,7 +89,7 @@ func (s *session) greet() (inner.Hello, error) {
 
 // close ends the call. It returns nil if the engine saw init end of its own accord.
 func (s *session) close() error {
-	s.Line.Close()
+	s.Close()
 	err := s.cmd.Wait()
 	close(s.over)
 	s.helpers.Wait()

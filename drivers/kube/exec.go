@@ -94,7 +94,7 @@ func (s *Stream) note(channel byte, message io.Reader) {
 	s.complaints = append(s.complaints, text[:min(len(text), 1<<10-len(s.complaints))]...)
 }
 
-// Complaint, once a read has failed, is the first thing that the command or the cluster had to say.
+// Complaint is the first thing that the command or the cluster had to say. It is called once a read has failed.
 func (s *Stream) Complaint() string {
 	line, _, _ := strings.Cut(strings.TrimSpace(string(s.complaints)), "\n")
 	return policy.Note(line)

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os/exec"
+	"slices"
 	"strings"
 
 	"github.com/cloopd/cloopd/policy"
@@ -22,7 +23,7 @@ func (p *plan) image(ctx context.Context, note func(string)) (policy.Image, erro
 	note("verifying the signature of " + image.String())
 	cmd := exec.CommandContext(ctx, p.Cosign, "verify", "--key=env://CLOOP_IMAGE_KEY", "--insecure-ignore-tlog=true", image.String())
 	var complaints bytes.Buffer
-	cmd.Env, cmd.Stderr = append(p.CosignEnv, "CLOOP_IMAGE_KEY="+strings.TrimSpace(p.Job.Images.Key)+"\n"), &complaints
+	cmd.Env, cmd.Stderr = append(slices.Clip(p.CosignEnv), "CLOOP_IMAGE_KEY="+strings.TrimSpace(p.Job.Images.Key)+"\n"), &complaints
 	output, err := cmd.Output()
 	var claims []struct {
 		Critical struct {

@@ -19,7 +19,7 @@ func openDoor(address netip.AddrPort, send func(frame []byte)) (*door.Mux, error
 	return mux, nil
 }
 
-// ServeDoor, in the shim, carries what init forwards to the daemon's socket, until the line is closed.
+// ServeDoor carries what init forwards to the daemon's socket, until the line is closed.
 func (l *Line) ServeDoor(socket string) {
 	l.door = door.NewMux(func(message []byte) {
 		l.send(frame(kindDoor, message))

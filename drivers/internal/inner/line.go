@@ -191,7 +191,7 @@ func (l *Line) Fill(dir string, pack func(io.Writer) error) error {
 	return l.answer()
 }
 
-// Collect, once the command has ended, gives unpack what it changed in a Pod's workspace.
+// Collect gives unpack what a command that has ended changed in a Pod's workspace.
 func (l *Line) Collect(unpack func(io.Reader) error) error {
 	l.mu.Lock()
 	if l.answered = true; l.enforcer != nil {
