@@ -10,11 +10,13 @@ import (
 	"os/signal"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node"
 	"github.com/cloopd/cloopd/node/api"
 	"github.com/cloopd/cloopd/node/datadir"
@@ -54,6 +56,28 @@ func workFlags(config *datadir.Config) *pflag.FlagSet {
 	return f
 }
 
+// nodeFlags are the flags that up and install share.
+func nodeFlags(config *datadir.Config, found *bool, join *string) *pflag.FlagSet {
+	f := pflag.NewFlagSet("", pflag.ContinueOnError)
+	f.SortFlags = false
+	f.BoolVar(found, "new", false, "found a new mesh")
+	f.StringVar(join, "join", "", "join a mesh with an invite: the `token`, or @FILE (or CLOOP_JOIN)")
+	f.StringVar(&config.Name, "name", "", "the node's `name` (default: the host's)")
+	f.StringVar(&config.Listen, "listen", "", "`HOST:PORT` for the mesh, UDP and TCP (default: "+datadir.DefaultListen+" if it is free)")
+	f.StringArrayVar((*[]string)(&config.Advertise), "advertise", nil, "a `HOST:PORT` where others can reach this node")
+	f.Var(labelFlag{&config.Label}, "label", "a label for run --label to match")
+	f.AddFlagSet(workFlags(config))
+	f.BoolVar(&config.NoGPUs, "no-gpus", false, "offer none of this machine's GPUs")
+	config.Roaming = f.Bool("roaming", false, "take only this machine's own users' work, and yield the vote (default: if there is a battery)")
+	f.BoolVar(&config.Metered, "metered", false, "keep idle traffic low")
+	f.BoolVar(&config.EgressViaVoter, "egress-via-voter", false, "send runs' web traffic through a voter, for a machine without Internet")
+	f.StringVar(&config.Group, "group", "", "let the users of this `group` run work")
+	f.AddFlagSet(webFlags(config))
+	f.StringArrayVar((*[]string)(&config.UpgradeKey), "upgrade-key", nil, "let admins upgrade this node to builds that this release `key` has signed")
+	f.BoolVar(&config.LogJSON, "log-json", false, "log in JSON")
+	return f
+}
+
 func (c *cli) upCommand() *cobra.Command {
 	var config datadir.Config
 	var found, verbose, underDev, ephemeral bool
@@ -83,26 +107,15 @@ func (c *cli) upCommand() *cobra.Command {
 				stop()
 			}()
 		}
-		return node.Run(ctx, opts)
+		if err := host.WithholdPrivileges(); err != nil {
+			return err
+		}
+		return runInvited(ctx, opts)
 	})
 	cmd.Long = cmd.Short + ".\n\nThe flags that describe the node are kept in " + datadir.ConfigFile + " in its data folder, so a plain up starts it again."
 	f := cmd.Flags()
 	f.SortFlags = false
-	f.BoolVar(&found, "new", false, "found a new mesh")
-	f.StringVar(&join, "join", "", "join a mesh with an invite: the `token`, or @FILE (or CLOOP_JOIN)")
-	f.StringVar(&config.Name, "name", "", "the node's `name` (default: the host's)")
-	f.StringVar(&config.Listen, "listen", "", "`HOST:PORT` for the mesh, UDP and TCP (default: "+datadir.DefaultListen+" if it is free)")
-	f.StringArrayVar((*[]string)(&config.Advertise), "advertise", nil, "a `HOST:PORT` where others can reach this node")
-	f.Var(labelFlag{&config.Label}, "label", "a label for run --label to match")
-	f.AddFlagSet(workFlags(&config))
-	f.BoolVar(&config.NoGPUs, "no-gpus", false, "offer none of this machine's GPUs")
-	config.Roaming = f.Bool("roaming", false, "take only this machine's own users' work, and yield the vote (default: if there is a battery)")
-	f.BoolVar(&config.Metered, "metered", false, "keep idle traffic low")
-	f.BoolVar(&config.EgressViaVoter, "egress-via-voter", false, "send runs' web traffic through a voter, for a machine without Internet")
-	f.StringVar(&config.Group, "group", "", "let the users of this `group` run work")
-	f.AddFlagSet(webFlags(&config))
-	f.StringArrayVar((*[]string)(&config.UpgradeKey), "upgrade-key", nil, "let admins upgrade this node to builds that this release `key` has signed")
-	f.BoolVar(&config.LogJSON, "log-json", false, "log in JSON")
+	f.AddFlagSet(nodeFlags(&config, &found, &join))
 	f.StringVar(&trial, "trial", "", "")
 	f.Lookup("trial").Hidden = true
 	f.BoolVarP(&verbose, "verbose", "v", false, "log in detail")
@@ -110,6 +123,27 @@ func (c *cli) upCommand() *cobra.Command {
 	f.BoolVar(&ephemeral, "ephemeral", false, "")
 	f.Lookup("dev").Hidden, f.Lookup("ephemeral").Hidden = true, true
 	return cmd
+}
+
+// runInvited runs a node, with the invite that install has left for it, if it has no other.
+func runInvited(ctx context.Context, opts node.Options) error {
+	invite, err := datadir.PendingInvite(opts.Dir)
+	if err != nil {
+		return err
+	}
+	if invite != "" {
+		if !opts.New && opts.Join == "" {
+			if opts.New = invite == datadir.FoundMesh; !opts.New {
+				opts.Join = invite
+			}
+		}
+		spending, stop := context.WithCancel(ctx)
+		var spender sync.WaitGroup
+		defer spender.Wait()
+		defer stop()
+		spender.Go(func() { datadir.SpendInvite(spending, opts.Dir) })
+	}
+	return node.Run(ctx, opts)
 }
 
 // takeFlags gives a node the keys of its config that were given as flags.

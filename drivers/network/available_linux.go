@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const unprivileged = "needs CAP_NET_ADMIN and CAP_SYS_ADMIN over the host's network; start the node as root: sudo cloopd up"
+const unprivileged = "needs CAP_NET_ADMIN and CAP_SYS_ADMIN over the host's network; start the node as root, or install it with: sudo cloopd install --firewall"
 
 // Unavailable says why a way out, and a lent interface, cannot be had here now, and the fix. It looks anew at each call.
 func Unavailable() (egress, interfaces string) {

@@ -108,7 +108,7 @@ func remedy() string {
 	case sysctl("kernel.unprivileged_userns_clone") == "0":
 		return "allow user namespaces with `sysctl kernel.unprivileged_userns_clone=1`"
 	case sysctl("kernel.apparmor_restrict_unprivileged_userns") == "1" && os.Geteuid() != 0:
-		return "run cloopd as root, give it an AppArmor profile with `userns,`, or set `sysctl kernel.apparmor_restrict_unprivileged_userns=0`"
+		return "run cloopd as root, give it an AppArmor profile with `userns,` as `sudo cloopd install` does, or set `sysctl kernel.apparmor_restrict_unprivileged_userns=0`"
 	}
 	return "the sandbox needs user namespaces and its own /proc; in a container, lift the seccomp, AppArmor and masked-path restrictions"
 }

@@ -123,6 +123,14 @@ func (d *Dir) ReadConfig(flags *Config, given []string) (*StoredConfig, error) {
 	return state, state.check()
 }
 
+// PeekConfig is ReadConfig for the data folder at path, which need not exist and may be in use.
+func PeekConfig(path string, flags *Config, given []string) (*StoredConfig, error) {
+	return (&Dir{root: path}).ReadConfig(flags, given)
+}
+
+// Text returns what the config file should hold.
+func (s *StoredConfig) Text() ([]byte, error) { return yaml.Marshal(&s.doc) }
+
 func parseConfig(data []byte) (*StoredConfig, error) {
 	if len(data) > maxConfigBytes {
 		return nil, fmt.Errorf("larger than the limit of %s", policy.Size(maxConfigBytes))
@@ -233,7 +241,7 @@ func (d *Dir) SaveConfig(s *StoredConfig) error {
 	if !s.changed {
 		return nil
 	}
-	data, err := yaml.Marshal(&s.doc)
+	data, err := s.Text()
 	if err != nil {
 		return err
 	}

@@ -10,12 +10,13 @@ import (
 	"syscall"
 )
 
-const systemDir = "/var/lib/cloopd"
+// SystemDir is the data folder of root's node, and of the system's service.
+const SystemDir = "/var/lib/cloopd"
 
 // Default returns the data folder of a node that is given none: the system's for root, and otherwise the user's own.
 func Default() (string, error) {
 	if os.Getuid() == 0 {
-		return systemDir, nil
+		return SystemDir, nil
 	}
 	if state := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(state) {
 		return filepath.Join(state, "cloopd"), nil
@@ -33,7 +34,7 @@ func DevPrefix() string { return fmt.Sprintf("cloopd-dev-%d-", os.Getuid()) }
 // Usual returns the folders where a node may be running, in the order that commands prefer them.
 func Usual() []string {
 	own, _ := Default()
-	dirs := slices.Compact([]string{cmp.Or(own, systemDir), systemDir})
+	dirs := slices.Compact([]string{cmp.Or(own, SystemDir), SystemDir})
 	entries, _ := os.ReadDir(os.TempDir())
 	for _, entry := range entries {
 		if !strings.HasPrefix(entry.Name(), DevPrefix()) {

@@ -1,6 +1,6 @@
 // Package cgroup bounds the memory, CPU time and process count of an attempt,
-// on cgroup v1 and v2. An attempt's groups lie below the daemon's own, so
-// whatever bounds the daemon bounds its workloads too.
+// on cgroup v1 and v2. An attempt's groups lie below the daemon's own, or below one
+// beside it, so whatever bounds the daemon, or its slice, bounds its workloads too.
 package cgroup
 
 import (
@@ -20,6 +20,10 @@ import (
 // daemonLeaf is where the processes of a v2 group move, since a group that
 // shares out controllers may hold none itself.
 const daemonLeaf = "cloopd.daemon"
+
+// siblingVariable names a v2 group beside the daemon's to use in its place. systemd cannot
+// restart a service whose own group shares out controllers to running workloads.
+const siblingVariable = "CLOOP_CGROUP"
 
 // controllers maps each limit to the controller that enforces it.
 func controllers() map[string]string {
@@ -47,6 +51,9 @@ func Detect() Host {
 	membership, _ := os.ReadFile("/proc/self/cgroup")
 	for limit, controller := range controllers() {
 		parent, found := locate(controller, string(membership), mounts)
+		if sibling := os.Getenv(siblingVariable); sibling != "" && parent.V2 {
+			parent.Dir = filepath.Join(filepath.Dir(parent.Dir), filepath.Base(sibling))
+		}
 		if reason := obstacle(controller, parent, found); reason != "" {
 			host.Unenforced[limit] = reason
 		} else {

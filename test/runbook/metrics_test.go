@@ -1,0 +1,56 @@
+//go:build linux
+
+package runbook
+
+import (
+	"net"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/cloopd/cloopd/test/need"
+	"github.com/cloopd/cloopd/test/rig"
+)
+
+func TestAlerts(t *testing.T) {
+	t.Parallel()
+	if _, err := exec.LookPath("promtool"); err != nil {
+		need.Missing(t, "promtool")
+	}
+	rig.Exec(t, ".", "promtool", "check", "rules", "../../deploy/alerts.yaml").OK()
+	rig.Exec(t, ".", "promtool", "test", "rules", "alerts_test.yaml").OK()
+
+	free, err := net.Listen("tcp", "127.0.0.1:0")
+	rig.Check(t, err)
+	address := free.Addr().String()
+	rig.Check(t, free.Close())
+	a := rig.Start(t, 1, 0, "--api-listen", address).Node("a")
+	a.CLI("run", "--", "true").OK()
+	curl := func(path string, args ...string) *rig.Command {
+		return rig.Exec(t, ".", "curl", append(args, "--silent", "--fail", "--noproxy", "*", "--cacert", filepath.Join(a.Dir, "api.crt"), "https://"+address+path)...)
+	}
+	curl("/healthz").OK()
+	curl("/readyz").OK()
+	curl("/metrics").Exits(22)
+	token := a.CLI("token", "create", "prometheus", "--role", "viewer").OK()
+	served := curl("/metrics", "--header", "@-").Input("Authorization: Bearer "+token).OK() + "\n"
+
+	names, page := regexp.MustCompile(`cloop_\w+`), read(t, "docs/metrics.md")
+	for _, name := range names.FindAllString(read(t, "deploy/alerts.yaml"), -1) {
+		if !strings.Contains(served, name+" ") && !strings.Contains(served, name+"{") {
+			t.Errorf("an alert uses %s, which the node does not serve", name)
+		}
+	}
+	for _, name := range names.FindAllString(served, -1) {
+		rig.Contains(t, page, "`"+name+"`")
+	}
+	// The node sends no HELP lines, and the names of the runtime's metrics are its library's.
+	lint := rig.Exec(t, ".", "promtool", "check", "metrics").Input(served)
+	for line := range strings.Lines(says(lint)) {
+		if !strings.HasSuffix(line, " no help text\n") && !strings.HasPrefix(line, "go_") && !strings.HasPrefix(line, "process_") {
+			t.Errorf("promtool: %s", line)
+		}
+	}
+}
