@@ -80,6 +80,19 @@ func (s *State) Plan(project string) *policy.Plan {
 	return s.plans[project].Plan
 }
 
+// neededRuns returns the runs that plans and features have yet to start from, which retention passes over.
+func (s *State) neededRuns() map[string]bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	needed := map[string]bool{}
+	for _, p := range s.plans {
+		for _, id := range p.Needs() {
+			needed[id] = true
+		}
+	}
+	return needed
+}
+
 // Added returns the tasks that a recent EditPlan with this key added.
 func (s *State) Added(project, key string) []*policy.Task {
 	s.mu.RLock()
@@ -124,9 +137,15 @@ func (c *change) editPlan(cmd *EditPlan) (err error) {
 		orphans = c.liveRuns(func(r *policy.Run) bool { return r.Project.ID == cmd.Project.ID && r.Task != nil })
 		p = policy.NewPlan(policy.PlanHead{Features: p.Features}, nil)
 	}
-	set := cmd.Set
+	set, told := cmd.Set, [3]string{p.Goal, p.Instructions, p.Harness}
 	p.Goal, p.Instructions, p.Harness = *cmp.Or(set.Goal, &p.Goal), *cmp.Or(set.Instructions, &p.Instructions), *cmp.Or(set.Harness, &p.Harness)
 	p.Parallel, p.Budget = *cmp.Or(set.Parallel, &p.Parallel), *cmp.Or(set.Budget, &p.Budget)
+	if p.Seed != "" && told != [3]string{p.Goal, p.Instructions, p.Harness} {
+		// Or one member's words would run with another's rights and variables.
+		if seed := c.find(p.Seed); seed != nil && seed.Caller.String() != c.actor {
+			p.Stopped = fmt.Sprintf("%s changed what its agents are told after %s had started it", c.actor, seed.Caller)
+		}
+	}
 	first, action := len(p.Tasks), "plan.set"
 	switch {
 	case len(cmd.Add) > 0:
@@ -281,7 +300,7 @@ func (c *change) merge(p *policy.Plan, r *policy.Run) {
 
 // advance starts every task that is ready.
 func (c *change) advance(project string, p *policy.Plan) {
-	if p.OverBudget() && p.Stopped == "" {
+	if p.OverBudget() && (p.Stopped == "" || p.State() == policy.PlanRunning) {
 		c.stop(&Stop{Runs: p.Stop(fmt.Sprintf("its budget of %d tokens is used up", p.Budget)), Signal: policy.Kill, Why: "at the end of the plan's budget"})
 	}
 	for ready := p.Ready(); len(ready) > 0; ready = p.Ready() {
@@ -293,7 +312,7 @@ func (c *change) advance(project string, p *policy.Plan) {
 
 // launch submits the run of a task or of its check, or holds the task.
 func (c *change) launch(project string, p *policy.Plan, t *policy.Task, check bool) {
-	work := p.Inherits(t)
+	work, from := p.Inherits(t)
 	spec := policy.Spec{Argv: t.Command}
 	switch harness := cmp.Or(t.Harness, p.Harness); {
 	case check:
@@ -317,7 +336,7 @@ func (c *change) launch(project string, p *policy.Plan, t *policy.Task, check bo
 		case check:
 			t.CheckRun = id
 		default:
-			t.State, t.Run = policy.TaskRunning, id
+			t.State, t.Run, t.From = policy.TaskRunning, id, from
 		}
 	})
 }

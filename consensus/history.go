@@ -93,9 +93,10 @@ func (s *State) Expired(now time.Time, limit int) (*Expire, error) {
 	at, _ := s.Position()
 	settings := s.Roster().Settings
 	var e Expire
+	later, needed := at.Finished, s.neededRuns()
 	err := scan(&s.store, span{bucket: bucketEnded, page: 64}, func(_ string, end *ending) (bool, error) {
-		due := at.Finished-len(e.Runs) > settings.RetainRuns || now.Sub(end.Time) > settings.RetainFor.Std()
-		if due {
+		due := later > settings.RetainRuns || now.Sub(end.Time) > settings.RetainFor.Std()
+		if later--; due && !needed[end.Run] {
 			e.Runs = append(e.Runs, end.Run)
 		}
 		return due && len(e.Runs) < limit, nil

@@ -203,8 +203,8 @@ func (p *Plan) Ready() (ready []*Task) {
 	return ready[:min(len(ready), max(room, 0))]
 }
 
-// Inherits returns the work that a task starts from. A task that was skipped passes on what it would have had.
-func (p *Plan) Inherits(t *Task) (work []Work) {
+// Inherits returns the work that a task starts from, and every run that has it. A task that was skipped passes on what it would have had.
+func (p *Plan) Inherits(t *Task) (work []Work, runs []string) {
 	seen := map[string]bool{}
 	var visit func(t *Task)
 	visit = func(t *Task) {
@@ -217,14 +217,35 @@ func (p *Plan) Inherits(t *Task) (work []Work) {
 				visit(before)
 			}
 			for _, w := range before.Work {
-				if !slices.ContainsFunc(work, func(have Work) bool { return have.Changes.Head == w.Changes.Head }) {
+				if runs = append(runs, w.Run); !slices.ContainsFunc(work, func(have Work) bool { return have.Changes.Head == w.Changes.Head }) {
 					work = append(work, w)
 				}
 			}
 		}
 	}
 	visit(t)
-	return work
+	return work, runs
+}
+
+// Needs returns the runs that later ones may start from: those of the features, and those of the tasks until all have finished.
+func (p *Plan) Needs() (runs []string) {
+	add := func(work []Work) {
+		for _, w := range work {
+			runs = append(runs, w.Run)
+		}
+	}
+	for _, f := range p.Features {
+		if add(f.Work); len(f.Work) == 0 {
+			runs = append(runs, f.Seed)
+		}
+	}
+	if p.State() != PlanDone {
+		runs = append(runs, p.Seed)
+		for _, t := range p.Tasks {
+			add(t.Work)
+		}
+	}
+	return runs
 }
 
 // PlanState sums a plan up.

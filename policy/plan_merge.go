@@ -131,7 +131,7 @@ const (
 	TaskSkip    TaskOp = "skip"
 )
 
-// Operate does something to a task, and returns its run if that is now to be killed.
+// Operate does something to a task, and returns its run if that is now to be killed. A reset closes its gate again.
 func (p *Plan) Operate(id string, op TaskOp, by string, fromCheckout bool) (orphan string, err error) {
 	t := p.Task(id)
 	switch {
@@ -152,7 +152,7 @@ func (p *Plan) Operate(id string, op TaskOp, by string, fromCheckout bool) (orph
 		return "", Refuse(NotFound, "there is no operation %.20q on a task", op)
 	}
 	p.Change(id, func(t *Task) {
-		*t = Task{TaskSpec: t.TaskSpec, State: TaskPending, ApprovedBy: t.ApprovedBy, AddedBy: t.AddedBy, Tokens: t.Tokens, FromCheckout: fromCheckout}
+		*t = Task{TaskSpec: t.TaskSpec, State: TaskPending, AddedBy: t.AddedBy, Tokens: t.Tokens, FromCheckout: fromCheckout}
 		if op == TaskSkip {
 			t.State, t.Reason = TaskSkipped, "skipped by "+by
 		} else if was := p.Task(id); was.State == TaskDraft || was.State == TaskSkipped && was.Run == "" {
@@ -168,6 +168,7 @@ func (p *Plan) Stop(why string) (orphans []string) {
 	for _, t := range p.Tasks {
 		if t.State.Active() {
 			orphan, _ := p.Operate(t.ID, TaskReset, "", t.FromCheckout) // it is there
+			p.Change(t.ID, func(back *Task) { back.ApprovedBy = t.ApprovedBy })
 			orphans = append(orphans, orphan)
 		}
 	}

@@ -55,6 +55,8 @@ type Task struct {
 	// Run is the one that does or did its work, and CheckRun the one that checks that.
 	Run      string `json:"run,omitempty"`
 	CheckRun string `json:"check_run,omitempty"`
+	// From has the runs whose work its own started from.
+	From []string `json:"from,omitempty"`
 	// Summary is what its run said of its work.
 	Summary string `json:"summary,omitempty"`
 	// Work is what the tasks that follow it start from.
@@ -110,7 +112,7 @@ func (s *TaskSpec) check() error {
 	s.Title = strings.TrimSpace(s.Title)
 	switch {
 	case s.Title == "" || len(s.Title) > MaxTitle || Printable(s.Title) != s.Title:
-		return Refuse(Invalid, "a task's title is one line of up to %d bytes; a description holds more", MaxTitle)
+		return Refuse(Invalid, "task %s has the title %.40q, and a title is one line of 1 to %d bytes, with no tabs or invisible characters; a description holds more", Note(s.ID), s.Title, MaxTitle)
 	case len(s.Command) > 0 && s.Harness != "":
 		return Refuse(Invalid, "task %q has both a command and a harness", s.Title)
 	case len(s.Command) > 0 && s.Command[0] == "":

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"strings"
 
@@ -16,11 +17,20 @@ import (
 type commandLine []string
 
 func (c *commandLine) UnmarshalYAML(node *yaml.Node) error {
-	if node.Kind == yaml.ScalarNode {
-		*c = commandLine{"sh", "-ec", node.Value}
-		return nil
+	var err error
+	line := node.Kind == yaml.ScalarNode
+	if *c = (commandLine{"sh", "-ec", node.Value}); !line {
+		err = node.Decode((*[]string)(c))
 	}
-	return node.Decode((*[]string)(c))
+	switch {
+	case err != nil:
+		return err
+	case len(*c) == 0 || line && strings.TrimSpace(node.Value) == "":
+		return fmt.Errorf("line %d: the command is empty", node.Line)
+	case strings.Contains((*c)[0], " ") && !strings.Contains((*c)[0], "/"):
+		return fmt.Errorf("line %d: a list is one program and its arguments, and %.40q is no program; write lines of shell below command: |", node.Line, (*c)[0])
+	}
+	return nil
 }
 
 type fileTask struct {
@@ -46,7 +56,9 @@ func parsePlan(text string) (req api.PlanRequest, err error) {
 	decoder.KnownFields(true)
 	if err := decoder.Decode(&file); err != nil && !errors.Is(err, io.EOF) {
 		words := strings.NewReplacer("yaml: ", "", "unmarshal errors:\n", "", " not found in type main.fileTask", " is none of id, title, description, after, command, harness, check and gate",
-			" not found in type main.planFile", " is none of goal, instructions, harness, parallel, budget and tasks", "main.fileTask", "a task", "main.planFile", "a plan")
+			" not found in type main.planFile", " is none of goal, instructions, harness, parallel, budget and tasks", "main.fileTask", "a task, such as {title: TEXT}", "main.planFile", "a plan, which has its list below tasks:",
+			"cannot unmarshal", "cannot make", "!!seq", "a list", "!!map", "a mapping", "!!str ", "", "into int64", "into a number of digits alone", "into int", "into a number of digits alone", "into string", "into one text",
+			"mapping values are not allowed in this context", "a text with a colon in it needs quotes, or the indentation is off")
 		return req, errors.New(strings.Join(strings.Fields(words.Replace(err.Error())), " "))
 	}
 	var more any

@@ -18,12 +18,17 @@ func TestPlanFile(t *testing.T) {
 		}
 	}
 	for text, says := range map[string]string{
-		"":                                "no tasks",
-		"tasks:\n  - titel: x\n":          "line 2: field titel is none of id, title",
-		"tasks:\n  -\n":                   "is empty",
-		"tasks:\n\t- title: x\n":          "line 2",
-		"goal: a\ngoal: b\n":              "already defined",
-		samplePlan + "---\n" + samplePlan: "more than one document",
+		"":                                    "no tasks",
+		"tasks:\n  - titel: x\n":              "line 2: field titel is none of id, title",
+		"tasks:\n  -\n":                       "is empty",
+		"tasks:\n\t- title: x\n":              "line 2",
+		"tasks:\n- command: ' '\n":            "line 2: the command is empty",
+		"tasks:\n- command: [make a, make b]": `"make a" is no program`,
+		"tasks:\n- title: Fix: it\n":          "line 2: a text with a colon in it needs quotes",
+		"- title: x\n":                        "cannot make a list into a plan, which has its list below tasks:",
+		"budget: 5,000\n":                     "cannot make `5,000` into a number of digits alone",
+		"goal: a\ngoal: b\n":                  "already defined",
+		samplePlan + "---\n" + samplePlan:     "more than one document",
 	} {
 		if _, err := parsePlan(text); err == nil || !strings.Contains(err.Error(), says) {
 			t.Errorf("%q: got %v, want %q", text, err, says)

@@ -124,7 +124,9 @@ func (c *cli) addTasks(project string, req api.PlanRequest) error {
 		for _, t := range p.Tasks {
 			fmt.Println(t.ID)
 		}
-		if len(p.Tasks) > 0 && p.State == policy.PlanRunning {
+		if p.Stopped != "" && p.State != policy.PlanDone {
+			c.note("no task starts before the next cloopd task start: %s", p.Stopped)
+		} else if len(p.Tasks) > 0 && p.State == policy.PlanRunning {
 			c.note("the plan is running, and takes new tasks in at the next cloopd task start")
 		}
 	})

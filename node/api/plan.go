@@ -29,6 +29,8 @@ type Task struct {
 	Run      string           `json:"run,omitempty"`
 	CheckRun string           `json:"check_run,omitempty"`
 	Summary  string           `json:"summary,omitempty"`
+	// From has the runs whose work its own started from.
+	From []string `json:"from,omitempty"`
 	// Files counts those that its work and all that it inherited have changed. Its run then has a branch.
 	Files      int           `json:"files,omitempty"`
 	ApprovedBy string        `json:"approved_by,omitempty"`
@@ -40,7 +42,7 @@ type Task struct {
 func PlanOf(project string, p *policy.Plan, tasks []*policy.Task) *Plan {
 	view := &Plan{project, p.State(), p.Stopped, p.Goal, p.Instructions, p.Harness, p.Parallel, p.Budget, p.Tokens, make([]Task, len(tasks))}
 	for i, t := range tasks {
-		view.Tasks[i] = Task{t.TaskSpec, t.State, t.Reason, t.Run, t.CheckRun, t.Summary, 0, t.ApprovedBy, t.AddedBy, t.Tokens}
+		view.Tasks[i] = Task{t.TaskSpec, t.State, t.Reason, t.Run, t.CheckRun, t.Summary, t.From, 0, t.ApprovedBy, t.AddedBy, t.Tokens}
 		for _, w := range t.Work {
 			view.Tasks[i].Files = w.Changes.Files
 		}
@@ -50,25 +52,13 @@ func PlanOf(project string, p *policy.Plan, tasks []*policy.Task) *Plan {
 
 // Tips returns the tasks that are done with changes, and whose work no later task that is done has taken over.
 func (p *Plan) Tips() []Task {
-	byID, covered := map[string]Task{}, map[string]bool{}
+	covered := map[string]bool{}
 	for _, t := range p.Tasks {
-		byID[t.ID] = t
-	}
-	var cover func(t Task)
-	cover = func(t Task) {
-		for _, id := range t.After {
-			if !covered[id] {
-				covered[id] = true
-				cover(byID[id])
-			}
+		for _, run := range t.From {
+			covered[run] = covered[run] || t.State == policy.TaskDone
 		}
 	}
-	for _, t := range p.Tasks {
-		if t.State == policy.TaskDone {
-			cover(t)
-		}
-	}
-	return slices.DeleteFunc(slices.Clone(p.Tasks), func(t Task) bool { return t.State != policy.TaskDone || t.Files == 0 || covered[t.ID] })
+	return slices.DeleteFunc(slices.Clone(p.Tasks), func(t Task) bool { return t.State != policy.TaskDone || t.Files == 0 || covered[t.Run] })
 }
 
 // PlanSettings changes those of a plan that it has.

@@ -41,7 +41,11 @@ func (r *Repo) fastForward(ctx context.Context, ref, to string) (obstacle string
 			return advanceWorktree(ctx, git.Runner{Dir: strings.TrimPrefix(first, "worktree "), User: true}, to)
 		}
 	}
-	return "", r.git.Run(ctx, nil, nil, "update-ref", "-m", "cloopd: feature land", ref, to, old)
+	err = r.git.Run(ctx, nil, nil, "update-ref", "-m", "cloopd: feature land", ref, to, old)
+	if failed, ok := errors.AsType[*git.Error](err); ok {
+		return "git would not set it: " + failed.Stderr, nil
+	}
+	return "", err
 }
 
 func advanceWorktree(ctx context.Context, there git.Runner, to string) (obstacle string, err error) {

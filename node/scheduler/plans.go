@@ -70,7 +70,7 @@ func (t *term) editPlan(ctx context.Context, from *policy.Node, req mesh.EditPla
 	if err := cmp.Or(err, checkSettings(req.Edit.PlanSettings)); err != nil {
 		return nil, err
 	}
-	if req.Feature == "" && project.Name == "" || req.Feature != "" && !policy.IsRefName(req.Feature) {
+	if req.Feature == "" && project.Name == "" || req.Feature != "" && !policy.IsRefName(req.Feature) || req.Feature == "HEAD" {
 		return nil, policy.Refuse(policy.Invalid, "a plan needs a named project, and a feature a name that a git branch can have")
 	}
 	cmd := &consensus.EditPlan{Project: identity(&project), Key: mesh.OrderKey(caller, req.Key), Clear: req.Edit.Clear, Set: consensus.PlanSettings(req.Edit.PlanSettings),

@@ -103,7 +103,7 @@ func TestTwelveTasksOutliveANodeAndTheLeader(t *testing.T) {
 func TestTasks(t *testing.T) {
 	t.Parallel()
 	m := rig.Start(t, 1, 2, "--slots", "4")
-	for name, test := range map[string]func(*testing.T, plan){"conflict": conflict, "reports": reports, "operator": operator, "refusals": refusals} {
+	for name, test := range map[string]func(*testing.T, plan){"conflict": conflict, "reports": reports, "operator": operator, "redone": redone, "refusals": refusals} {
 		t.Run(name, func(t *testing.T) { test(t, plan{t, m.Node("b"), name, newRepo(t)}) })
 	}
 }
@@ -167,9 +167,26 @@ func operator(t *testing.T, p plan) {
 	p.node.Mesh.Node("c").CLI("task", "ls", "--project", p.project).Exits(1, "belongs to root@b")
 }
 
+// A task that is done again has work that those after it never saw.
+func redone(t *testing.T, p plan) {
+	p.add("early", "echo $CLOOP_RUN >early")
+	p.add("left", "true", "--after", "early")
+	p.add("right", "true", "--after", "early")
+	p.add("late", "touch late", "--after", "left,right")
+	branches := func() string {
+		return strings.Join(strings.Fields(rig.Sh(t, p.repo, "git branch --list 'cloop/*'")), " ")
+	}
+	p.task("start", "--wait").OK()
+	rig.Equal(t, "the branches", branches(), "cloop/"+p.show("late").Run)
+	p.task("reset", "early").OK()
+	p.task("wait").OK()
+	rig.Contains(t, branches(), "cloop/"+p.show("early").Run)
+}
+
 func refusals(t *testing.T, p plan) {
 	p.task("load", "-").Input("tasks:\n- {id: a, title: a, after: c}\n- {id: b, title: b, after: a}\n- {id: c, title: c, after: b}\n").Exits(1, "cycle: a after c after b after a")
 	p.task("add", "x", "--after", "nope").Exits(1, `follows "nope"`)
+	p.task("load", "-").Input("tasks:\n- {id: a, title: a}\n- {id: b, description: b}\n").Exits(1, `task b has the title ""`)
 	p.task("add", "two", "words").Exits(1, "one title")
 	rig.Equal(t, "the first ID", p.task("add", "vague").OK(), "1")
 	p.task("start").Exits(1, "task 1 has neither a command nor a harness")
@@ -226,4 +243,9 @@ func TestFeatures(t *testing.T) {
 	feature("land", "login").Exits(1, "has commits that the feature lacks")
 	rig.Contains(t, feature("ls").OK(), "login")
 	feature("rm", "login").OK()
+
+	feature("new", "HEAD").Exits(1, "a name that a git branch can have")
+	feature("new", "login/page").OK()
+	feature("run", "login/page", "--", "touch", "page").OK()
+	feature("land", "login/page").Exits(1, "'refs/heads/login' exists", "the work is on cloop/returned/login/page-")
 }

@@ -155,6 +155,7 @@ components:
         command: {type: array, items: {type: string}}
         description: {type: string}
         files: {type: integer}
+        from: {type: array, items: {type: string}}
         gate: {type: boolean}
         harness: {type: string}
         id: {type: string}
