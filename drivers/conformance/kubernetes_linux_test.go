@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -38,7 +37,7 @@ func kubernetesDriver(dir string) *kubernetes.Driver {
 		Access: func(context.Context, string) (kube.Access, error) {
 			ca, errCA := os.ReadFile(filepath.Join(cluster(), "crt"))
 			token, errToken := os.ReadFile(filepath.Join(cluster(), "runs.token"))
-			return kube.Access{Server: "https://127.0.0.1", CA: ca, Header: http.Header{"Authorization": {"Bearer " + string(token)}}}, errors.Join(errCA, errToken)
+			return kube.Access{Server: "https://127.0.0.1", CA: ca, Token: string(token)}, errors.Join(errCA, errToken)
 		},
 	})
 	d.Detect(context.Background())

@@ -1,52 +1,34 @@
-// Package kube is as much of a Kubernetes client as the driver and the controller need. It stands on net/http
-// because client-go's initialisation, which every command and every shim would pay for, takes over a millisecond.
+// Package kube is how the driver and the controller call a cluster. Of client-go it takes only rest: the typed clients
+// and their scheme would add their initialisation to every command and every shim.
 package kube
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/url"
-	"os"
+	"path"
 	"slices"
 	"strings"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/client-go/rest"
+
 	"github.com/cloopd/cloopd/policy"
 )
 
-// Access is how to reach an API server, and who to be there. It is a secret.
-type Access struct {
-	Server, ServerName, Proxy string
-	// CA, Cert and Key are PEM.
-	CA, Cert, Key []byte
-	Header        http.Header
-	// TokenFile is read for each request, since the kubelet replaces it.
-	TokenFile string
-}
-
-const accountDir = "/var/run/secrets/kubernetes.io/serviceaccount/"
-
-// InCluster returns the access of the Pod that this process runs in.
-func InCluster() (Access, error) {
-	host, port := os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT")
-	ca, err := os.ReadFile(accountDir + "ca.crt")
-	if host == "" || err != nil {
-		return Access{}, errors.New("this is not a Pod with a service account's token")
-	}
-	return Access{Server: "https://" + net.JoinHostPort(host, port), CA: ca, TokenFile: accountDir + "token"}, nil
-}
-
 const (
-	// patience bounds a request, but not a watch or a stream.
+	// patience bounds a request, but not a stream.
 	patience = 15 * time.Second
 	maxReply = 64 << 20
 )
@@ -55,36 +37,26 @@ const (
 type Client struct {
 	Namespace string
 	role      Role
-	access    Access
-	http      *http.Client
+	rest      *rest.RESTClient
 }
 
-// New does no I/O.
+// New makes no call.
 func New(access Access, namespace string, role Role) (*Client, error) {
-	config := &tls.Config{ServerName: access.ServerName}
-	transport := &http.Transport{TLSClientConfig: config, TLSHandshakeTimeout: patience, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 4,
-		DialContext: (&net.Dialer{Timeout: patience}).DialContext, WriteBufferSize: 64 << 10, ReadBufferSize: 64 << 10}
-	if len(access.CA) > 0 {
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(access.CA) {
-			return nil, errors.New("the cluster's certificate authority is not PEM")
-		}
+	config := access.config()
+	scheme := runtime.NewScheme()
+	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"})
+	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	client, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, fmt.Errorf("use the cluster's credentials: %w", err)
 	}
-	if len(access.Cert) > 0 {
-		pair, err := tls.X509KeyPair(access.Cert, access.Key)
-		if err != nil {
-			return nil, errors.New("the client's certificate and key are no pair")
-		}
-		config.Certificates = []tls.Certificate{pair}
-	}
-	if access.Proxy != "" {
-		transport.Proxy = func(*http.Request) (*url.URL, error) { return url.Parse(access.Proxy) }
-	}
-	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &Client{namespace, role, access, &http.Client{Transport: transport, CheckRedirect: stay}}, nil
+	client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	calls, err := rest.UnversionedRESTClientForConfigAndClient(config, client)
+	return &Client{namespace, role, calls}, err
 }
 
 // Close ends the idle connections.
-func (c *Client) Close() { c.http.CloseIdleConnections() }
+func (c *Client) Close() { utilnet.CloseIdleConnectionsFor(c.rest.Client.Transport) }
 
 // Status is a refusal by the API server.
 type Status struct {
@@ -100,64 +72,33 @@ func Is(err error, code int) bool {
 	return ok && s.Code == code
 }
 
-func statusOf(resp *http.Response) error {
-	var body struct{ Message string }
-	_ = json.NewDecoder(io.LimitReader(resp.Body, 1<<20)).Decode(&body) // else the code says it
-	return &Status{resp.StatusCode, cmp.Or(body.Message, "the API server answered "+resp.Status)}
+// explain makes a Status of a refusal, and drops the long address from a failure to connect.
+func explain(err error) error {
+	if refused, ok := errors.AsType[*apierrors.StatusError](err); ok {
+		return &Status{int(refused.ErrStatus.Code), refused.ErrStatus.Message}
+	} else if failed, ok := errors.AsType[*url.Error](err); ok {
+		return fmt.Errorf("reach the cluster: %w", failed.Err)
+	}
+	return err
 }
 
-func (c *Client) header() http.Header {
-	h := http.Header{"User-Agent": {"cloopd"}}
-	for name, values := range c.access.Header {
-		h[name] = values
-	}
-	if c.access.TokenFile != "" {
-		token, _ := os.ReadFile(c.access.TokenFile) // without it the server refuses
-		h.Set("Authorization", "Bearer "+strings.TrimSpace(string(token)))
-	}
-	return h
-}
-
-// address returns that of a call, unless the Role lacks it.
-func (c *Client) address(verb string, r Resource, name string, query url.Values) (string, error) {
+// request returns that of a call, unless the Role lacks it.
+func (c *Client) request(verb, method string, r Resource, name string, query url.Values) (*rest.Request, error) {
 	if !slices.ContainsFunc(c.role, func(rule Rule) bool { return rule.Resource == r && slices.Contains(rule.Verbs, verb) }) {
-		return "", fmt.Errorf("%s %s is not in this program's Role", verb, r.Name)
+		return nil, fmt.Errorf("%s %s is not in this program's Role", verb, r.Name)
 	}
-	api := "apis/" + r.Group
+	api := "apis"
 	if r.Group == "" {
 		api = "api"
 	}
 	plural, sub, _ := strings.Cut(r.Name, "/")
-	address, err := url.JoinPath(c.access.Server, api, r.Version, "namespaces", c.Namespace, plural, name, sub)
-	return address + "?" + query.Encode(), err
-}
-
-// send returns a response that is a success. It waits its turn when the server is too busy.
-func (c *Client) send(ctx context.Context, method, address string, body any) (*http.Response, error) {
-	var data []byte
-	if body != nil {
-		data, _ = json.Marshal(body) // objects are plain data
-	}
-	for {
-		req, err := http.NewRequestWithContext(ctx, method, address, bytes.NewReader(data))
-		if err != nil {
-			return nil, err
-		}
-		req.Header = c.header()
-		if req.Header.Set("Content-Type", "application/json"); method == http.MethodPatch {
-			req.Header.Set("Content-Type", "application/merge-patch+json")
-		}
-		resp, err := c.http.Do(req)
-		if err != nil {
-			return nil, fmt.Errorf("reach the cluster: %w", errors.Unwrap(err))
-		} else if resp.StatusCode < http.StatusMultipleChoices {
-			return resp, nil
-		}
-		err = statusOf(resp)
-		if resp.Body.Close(); !Is(err, http.StatusTooManyRequests) || !Sleep(ctx, time.Second) {
-			return nil, err
+	req := c.rest.Verb(method).AbsPath(path.Join(api, r.Group, r.Version, "namespaces", c.Namespace, plural, name, sub))
+	for key, values := range query {
+		for _, value := range values {
+			req.Param(key, value)
 		}
 	}
+	return req, nil
 }
 
 // Sleep reports false if ctx ends first.
@@ -170,27 +111,35 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-func (c *Client) exchange(ctx context.Context, method, address string, body, into any) error {
+// exchange sends body, if there is one, and reads the reply into into, if there is one.
+func exchange(ctx context.Context, req *rest.Request, body Object, into any) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	resp, err := c.send(ctx, method, address, body)
-	if err != nil {
-		return err
+	if body != nil {
+		data, _ := json.Marshal(body) // objects are plain data
+		req.Body(data)
 	}
-	defer resp.Body.Close()
-	reply, err := io.ReadAll(io.LimitReader(resp.Body, maxReply))
+	stream, err := req.Stream(ctx)
+	if err != nil {
+		return explain(err)
+	}
+	defer stream.Close()
+	reply, err := io.ReadAll(io.LimitReader(stream, maxReply))
 	if err != nil || into == nil {
 		return err
 	}
 	return json.Unmarshal(reply, into)
 }
 
-func (c *Client) call(ctx context.Context, verb, method string, r Resource, name string, query url.Values, body, into any) error {
-	address, err := c.address(verb, r, name, query)
+func (c *Client) call(ctx context.Context, verb, method string, r Resource, name string, query url.Values, body Object, into any) error {
+	req, err := c.request(verb, method, r, name, query)
 	if err != nil {
 		return err
 	}
-	return c.exchange(ctx, method, address, body, into)
+	if req.SetHeader("Content-Type", "application/json"); method == http.MethodPatch {
+		req.SetHeader("Content-Type", "application/merge-patch+json")
+	}
+	return exchange(ctx, req, body, into)
 }
 
 // Get reads an object. Here and below, into may be nil.
@@ -248,16 +197,16 @@ func (c *Client) AwaitPod(ctx context.Context, name string, done func(*Pod) bool
 func (c *Client) watchPod(ctx context.Context, from *Pod, done func(*Pod) bool) *Pod {
 	ctx, cancel := context.WithTimeout(ctx, patience) // a connection can die in silence
 	defer cancel()
-	address, err := c.address("watch", Pods, "", url.Values{"watch": {"1"}, "fieldSelector": {"metadata.name=" + from.Name}, "resourceVersion": {from.ResourceVersion}})
+	req, err := c.request("watch", http.MethodGet, Pods, "", url.Values{"watch": {"1"}, "fieldSelector": {"metadata.name=" + from.Name}, "resourceVersion": {from.ResourceVersion}})
 	if err != nil {
 		return nil
 	}
-	resp, err := c.send(ctx, http.MethodGet, address, nil)
+	stream, err := req.Stream(ctx)
 	if err != nil {
 		return nil
 	}
-	defer resp.Body.Close()
-	for events := json.NewDecoder(io.LimitReader(resp.Body, maxReply)); ; {
+	defer stream.Close()
+	for events := json.NewDecoder(io.LimitReader(stream, maxReply)); ; {
 		var event struct {
 			Type   string
 			Object Pod

@@ -4,8 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
+	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -38,21 +38,22 @@ type Stream struct {
 
 // Exec starts a command in a Restricted Pod. The stream outlives ctx. Its end closes the command's stdin.
 func (c *Client) Exec(ctx context.Context, pod string, argv ...string) (*Stream, error) {
-	address, err := c.address("get", PodExec, pod, url.Values{"container": {ContainerName}, "command": argv, "stdin": {"1"}, "stdout": {"1"}, "stderr": {"1"}})
+	req, err := c.request("get", http.MethodGet, PodExec, pod, url.Values{"container": {ContainerName}, "command": argv, "stdin": {"1"}, "stdout": {"1"}, "stderr": {"1"}})
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	conn, resp, err := websocket.Dial(ctx, address, &websocket.DialOptions{ //nolint:bodyclose // the library does
-		HTTPClient: c.http, HTTPHeader: c.header(), Subprotocols: []string{"v5.channel.k8s.io", "v4.channel.k8s.io"},
+	conn, resp, err := websocket.Dial(ctx, req.URL().String(), &websocket.DialOptions{ //nolint:bodyclose // the library does
+		HTTPClient: c.rest.Client, Subprotocols: []string{"v5.channel.k8s.io", "v4.channel.k8s.io"},
 	})
 	if err != nil && resp != nil && resp.Body != nil {
-		return nil, statusOf(resp)
-	} else if failed, ok := errors.AsType[*url.Error](err); ok {
-		return nil, fmt.Errorf("reach the cluster: %w", failed.Err)
+		refused := &Status{Message: "the API server answered " + resp.Status}
+		_ = json.NewDecoder(resp.Body).Decode(refused) // else the code says it
+		refused.Code = resp.StatusCode
+		return nil, refused
 	} else if err != nil {
-		return nil, err
+		return nil, explain(err)
 	}
 	conn.SetReadLimit(maxMessage)
 	s := &Stream{conn: conn}

@@ -3,7 +3,6 @@ package kube
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"strings"
 )
 
@@ -38,8 +37,8 @@ func (c *Client) Verify(ctx context.Context) error {
 		for _, verb := range rule.Verbs {
 			var review struct{ Status struct{ Allowed bool } }
 			call := Object{"namespace": c.Namespace, "verb": verb, "group": rule.Group, "resource": plural, "subresource": sub}
-			address := strings.TrimSuffix(c.access.Server, "/") + "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-			if err := c.exchange(ctx, http.MethodPost, address, Object{"spec": Object{"resourceAttributes": call}}, &review); err != nil {
+			req := c.rest.Post().AbsPath("apis/authorization.k8s.io/v1/selfsubjectaccessreviews").SetHeader("Content-Type", "application/json")
+			if err := exchange(ctx, req, Object{"spec": Object{"resourceAttributes": call}}, &review); err != nil {
 				return err
 			} else if !review.Status.Allowed {
 				lacking = append(lacking, verb+" "+rule.Name)

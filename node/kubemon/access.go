@@ -2,6 +2,7 @@ package kubemon
 
 import (
 	"encoding/base64"
+	"strings"
 
 	"github.com/cloopd/cloopd/drivers/kube"
 )
@@ -13,7 +14,10 @@ func Access(value []byte) (kube.Access, error) {
 		return kube.Access{}, err
 	}
 	in, _ := current(value)
-	access := kube.Access{Server: c.server.String(), ServerName: in.Cluster.ServerName, Proxy: in.Cluster.Proxy, Header: c.header}
+	access := kube.Access{Server: c.server.String(), ServerName: in.Cluster.ServerName, Proxy: in.Cluster.Proxy, Token: strings.TrimSpace(in.User.Token)}
+	if access.As.UserName, access.As.Groups = in.User.As, in.User.Groups; access.Token == "" {
+		access.Username, access.Password = in.User.Username, in.User.Password
+	}
 	for text, pem := range map[*string]*[]byte{&in.Cluster.CA: &access.CA, &in.User.Cert: &access.Cert, &in.User.Key: &access.Key} {
 		*pem, _ = base64.StdEncoding.DecodeString(*text) // they have been vetted
 	}
