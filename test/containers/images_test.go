@@ -79,7 +79,7 @@ func TestImagesFromARegistry(t *testing.T) {
 		name(a, plain).Exits(125, "is not signed by the key")
 		name(a, need.Image).Exits(125, "has no signature")
 
-		without := nodeOn(t, &engines, "docker", "mount --bind /dev/null "+path)
+		without := nodeOn(t, &engines, "docker", `while found=$(command -v cosign); do mount --bind /dev/null "$found"; hash -r; done`)
 		without.CLI("mesh", "set", "image-key", "@"+dir+"/cosign.pub").OK()
 		name(without, signed).Exits(125, "cosign is not on the node's PATH")
 	})

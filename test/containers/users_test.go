@@ -27,7 +27,8 @@ func TestAnOrdinaryUserOfDocker(t *testing.T) {
 	// The socket's group stands in for the docker group.
 	a := nodeOn(t, &engines, "docker", asNobody(rig.TempDir(t))+`ln `+engines.Dir+`/docker.sock .; chgrp 65534 docker.sock; export DOCKER_HOST=unix://$PWD/docker.sock`)
 	contains(t, run(a, "touch f; stat -c %u f", "--memory", "64m").OK(), "65534")
-	run(a, "true", "--network", "public").Exits(125, "as root")
+	contains(t, run(a, "echo $HTTPS_PROXY", "--network", "public").OK(), "127.0.0.1")
+	run(a, "true", "--network", "public", "--direct").Exits(125, "as root")
 }
 
 func TestRootlessPodman(t *testing.T) {
