@@ -185,7 +185,8 @@ func (c *change) dismiss(n *policy.Node) {
 	delete(c.nodes, n.ID)
 	c.drop(bucketNodes, string(n.ID))
 	recent := slices.DeleteFunc(slices.Clone(c.meta.Departed), func(d departure) bool { return c.meta.Time.Sub(d.At) > runnerMemory })
-	c.meta.Departed, c.meta.Roster = append(recent[max(len(recent)-maxDepartures, 0):], departure{n.ID, c.meta.Time}), c.here()
+	recent = append(recent, departure{n.ID, c.meta.Time})
+	c.meta.Departed, c.meta.Roster = recent[max(len(recent)-maxDepartures, 0):], c.here()
 	c.audit("runner.leave", n.Name, "pool", n.Runner.Pool, "run", n.Runner.Run)
 }
 

@@ -46,7 +46,7 @@ func OpenBuild(signed *Signed) (b Build, err error) {
 	if err := signed.Open(signed.Key, KindBuild, &b); err != nil {
 		return b, err
 	}
-	text := b.Version + b.Platform.String() + b.Format
+	text := b.Version + b.OS + b.Arch + b.Format
 	if len(b.SHA256) != 64 || !IsObjectID(b.SHA256) || b.Size <= 0 || b.Size > MaxBuildBytes || len(signed.Succession) > 0 || Note(text) != text {
 		return b, Refuse(Invalid, "the description of the build is malformed")
 	}
