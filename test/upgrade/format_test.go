@@ -22,7 +22,7 @@ func writeFixture(t *testing.T, archive string) {
 	rig.Sh(t, repo, "git init -qb main; echo one >file; git add -A; git commit -qm first")
 	a.CLI("mesh", "set", "retain-for", "3650d").OK()
 	a.CLI("node", "label", "a", "site=north").OK()
-	a.CLI("executor", "add", "a/small", "--max-timeout", "1h").OK()
+	a.CLI("executor", "add", "a/small", "--driver", "sandbox", "--max-timeout", "1h").OK()
 	a.CLI("secret", "add", "KEY", "--kind", "env").Input("a-stored-value").OK()
 	a.CLI("secret", "grant", "KEY", "--project", "p").OK()
 	a.CLI("project", "add-member", "p", "group:web").OK()
