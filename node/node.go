@@ -6,9 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
-	"os/user"
 	"path/filepath"
-	"strconv"
 	"sync"
 	"time"
 
@@ -102,7 +100,7 @@ func (d *daemon) run(ctx context.Context) error {
 	if d.Upgradable && d.id.Mesh != nil && d.Trial == "" {
 		d.shelf().HandOver(d.Log, func() error { return d.dir.SaveConfig(d.config) })
 	}
-	gid, err := socketGroup(d.config.Group)
+	gid, err := datadir.SocketGroup(d.config.Group)
 	if err != nil {
 		return err
 	}
@@ -132,21 +130,6 @@ func (d *daemon) run(ctx context.Context) error {
 	facts.Addrs, facts.Executors = endpoint.Addrs(), d.offers.Define(m.Roster().Node(m.Self))
 	m.Describe(func(r *mesh.Report) { r.Facts = facts })
 	return d.serve(ctx, m, gid)
-}
-
-// socketGroup returns the ID of the group with this name or number, or -1 for none.
-func socketGroup(name string) (int, error) {
-	if name == "" {
-		return -1, nil
-	}
-	if group, err := user.LookupGroup(name); err == nil {
-		name = group.Gid
-	}
-	gid, err := strconv.Atoi(name)
-	if err != nil {
-		return 0, policy.Refuse(policy.Invalid, "this machine has no group %q", name).Hint("give its number")
-	}
-	return gid, nil
 }
 
 func (d *daemon) openStore(m *mesh.Mesh) (*store.Store, error) {

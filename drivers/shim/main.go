@@ -9,6 +9,7 @@ import (
 
 	"github.com/cloopd/cloopd/drivers"
 	"github.com/cloopd/cloopd/drivers/container"
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/drivers/internal/reexec"
 	"github.com/cloopd/cloopd/drivers/process"
 	"github.com/cloopd/cloopd/drivers/sandbox"
@@ -50,6 +51,9 @@ func TakeOver(name string, launch Launcher) {
 
 // run is the life of a shim. Its goroutines end with the process.
 func run(launch Launcher) error {
+	if err := host.WithholdPrivileges(); err != nil {
+		return err
+	}
 	exitRecord, lock := reexec.File(fdExit), reexec.File(fdLock)
 	defer exitRecord.Close()
 	defer lock.Close()

@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/drivers/internal/disk"
 	"github.com/cloopd/cloopd/drivers/internal/reexec"
 )
@@ -99,7 +100,16 @@ func spawn(name string, job drivers.Job) (*os.Process, *net.UnixConn, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	process, err := reexec.Start(name, job.Dir, listener, log, exit, lock)
+	var process *os.Process
+	start := func() (err error) {
+		process, err = reexec.Start(name, job.Dir, listener, log, exit, lock)
+		return err
+	}
+	if job.Egress != nil || len(job.Interfaces) > 0 { // its shim keeps the firewall's rules
+		err = host.PassPrivileges(start)
+	} else {
+		err = start()
+	}
 	if err != nil {
 		conn.Close()
 		return nil, nil, err

@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/policy"
 )
@@ -23,6 +24,10 @@ const (
 )
 
 func (s *Shelf) args() []string { return []string{"cloopd", "up", "--dir", s.Dir} }
+
+func (s *Shelf) become(b policy.Build) error {
+	return host.PassPrivileges(func() error { return syscall.Exec(s.binary(b), s.args(), os.Environ()) })
+}
 
 // HandOver replaces this process with the shelf's current build, if that is later and still trusted. Otherwise it returns.
 // It calls keepFlags just before, since the later build reads them from the config file.
@@ -39,7 +44,7 @@ func (s *Shelf) HandOver(log *slog.Logger, keepFlags func() error) {
 		err = keepFlags()
 	}
 	if err == nil {
-		err = syscall.Exec(s.binary(b), s.args(), os.Environ())
+		err = s.become(b)
 	}
 	log.Error("staying on the installed build", "later", b.Version, "error", err)
 }
@@ -59,7 +64,7 @@ func (s *Shelf) Change(ctx context.Context, order mesh.UpgradeOrder, trial strin
 		if err = s.save(state{Current: order.Build, Previous: st.Current, Tried: order.Key}); err == nil && ctx.Err() != nil {
 			return
 		} else if err == nil {
-			err = syscall.Exec(s.binary(b), s.args(), os.Environ())
+			err = s.become(b)
 		}
 	}
 	st.Failure = policy.Note(fmt.Sprintf("%s did not come up healthy (%v), so it went back to %s; its log says more", b.Version, err, s.Own.Version))
@@ -76,5 +81,5 @@ func (s *Shelf) try(ctx context.Context, b policy.Build, trial string) error {
 	if _, err := cmd.StdinPipe(); err != nil {
 		return err
 	}
-	return cmd.Run()
+	return host.PassPrivileges(cmd.Run)
 }
