@@ -68,7 +68,7 @@ func (p *Peer) take(ctx context.Context, order mesh.UpgradeOrder) error {
 	if err != nil {
 		return err
 	}
-	if err := p.fetch(ctx, b, order.From); err != nil {
+	if err := p.fetch(ctx, b, order); err != nil {
 		return err
 	}
 	if err := p.probe(ctx, b); err != nil {
@@ -79,8 +79,14 @@ func (p *Peer) take(ctx context.Context, order mesh.UpgradeOrder) error {
 	return nil
 }
 
-func (p *Peer) fetch(ctx context.Context, b policy.Build, from []policy.NodeID) error {
-	err := p.check(b)
+func (p *Peer) fetch(ctx context.Context, b policy.Build, order mesh.UpgradeOrder) error {
+	from, err := order.From, p.check(b)
+	// A node that has it already may be the one that holds the other platforms' binaries too.
+	if err != nil {
+		if err := p.Prune(order.Build); err != nil {
+			p.mesh.Log.Warn("cannot remove old builds", "error", err)
+		}
+	}
 	for i := 0; err != nil && i < len(from); i++ {
 		alive, cancel := p.mesh.WhileAlive(ctx, from[i])
 		err = mesh.Use(alive, p.mesh, from[i], buildService, b, func(in *transport.Stream) error { return p.put(b, in) })

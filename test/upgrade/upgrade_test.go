@@ -125,6 +125,7 @@ func TestRollingUpgrade(t *testing.T) {
 		t.Logf("%d runs flowed meanwhile", stop())
 	}
 	rig.Equal(t, "the builds", fmt.Sprint(builds(a)), fmt.Sprint([]int64{later, own.Number, later, later, later, own.Number}))
+	rig.Equal(t, "binaries on the node that tried the broken builds too", rig.Sh(t, m.Node("d").Dir, "ls builds | grep -c cloopd-"), "1")
 	var order []string
 	for line := range strings.Lines(a.CLI("audit", "export", "-").OK()) {
 		var row policy.AuditRow
