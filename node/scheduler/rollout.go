@@ -72,7 +72,8 @@ func (t *term) startRollout(ctx context.Context, from *policy.Node, req mesh.Rol
 // rollOut brings one node after another to the rollout's build. With auto-upgrade it goes on doing so for those that come later.
 func (t *term) rollOut() {
 	for t.roll.send(); t.roll.wait(t.ctx, time.Hour); {
-		for t.rollStep() && mesh.Sleep(t.ctx, policy.CheckInterval/5) {
+		for more := true; more; {
+			more = t.rollStep() && mesh.Sleep(t.ctx, policy.CheckInterval/5)
 		}
 	}
 }

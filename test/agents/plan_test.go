@@ -146,7 +146,7 @@ func reports(t *testing.T, p plan) {
 	}
 }
 
-func operator(t *testing.T, p plan) {
+func operator(_ *testing.T, p plan) {
 	p.add("slow", "touch slow; "+p.node.Mesh.Gate("never"))
 	p.add("gated", "test ! -e slow", "--after", "slow", "--gate")
 	p.task("start").OK()
