@@ -200,6 +200,12 @@ func (c *cluster) agree() *lone {
 			return err
 		}
 		want, _ := leader.State.Position()
+		for _, member := range leader.raft.GetConfiguration().Configuration().Servers {
+			// The state does not show a change of the voters.
+			if r := c.replicas[string(member.ID)]; r != nil && r.raft.LastIndex() < leader.raft.LastIndex() {
+				return errors.New(string(member.ID) + " lacks entries")
+			}
+		}
 		for name, r := range c.replicas {
 			if at, _ := r.State.Position(); at != want || !maps.Equal(contents(r.State), contents(leader.State)) {
 				return errors.New(name + " differs from the leader")

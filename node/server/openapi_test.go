@@ -69,7 +69,7 @@ func wholeDocument(t *testing.T) []byte {
 }
 
 // describe adds the schemas of one topic, each named as its type is.
-func describe(values ...any) bool {
+func describe(values ...any) bool { //nolint:unparam // the result lets a file call it at its top level
 	for _, value := range values {
 		schemaValues[reflect.TypeOf(value).Name()] = value
 	}
