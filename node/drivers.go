@@ -10,6 +10,7 @@ import (
 	"github.com/cloopd/cloopd/consensus"
 	"github.com/cloopd/cloopd/drivers"
 	"github.com/cloopd/cloopd/drivers/container"
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/drivers/kube"
 	"github.com/cloopd/cloopd/drivers/kubernetes"
 	"github.com/cloopd/cloopd/drivers/process"
@@ -18,7 +19,6 @@ import (
 	"github.com/cloopd/cloopd/node/executor"
 	"github.com/cloopd/cloopd/node/harness"
 	"github.com/cloopd/cloopd/node/kubemon"
-	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/policy"
 )
 
@@ -29,7 +29,7 @@ func (d *daemon) openDrivers() error {
 		return err
 	}
 	d.sandbox = sandbox.New(sandbox.Config{Dir: scratch, Hide: d.Hide, Expose: d.config.Expose})
-	host, engine := process.New(), d.config.Engine
+	plain, engine := process.New(), d.config.Engine
 	shelf := harness.New(d.dir.Path(datadir.HarnessesDir), drivers.HostPath(), d.config.InstallHarness, d.Log)
 	d.offers = &executor.Offers{Log: d.Log, Harnesses: shelf, Driver: func(def policy.ExecutorDef) (driver drivers.Driver, forbidden string) {
 		switch def.Driver {
@@ -39,7 +39,7 @@ func (d *daemon) openDrivers() error {
 			if !d.config.AllowHostProcess {
 				forbidden = "runs nothing outside a sandbox: it was not started with --allow-host-process"
 			}
-			return host, forbidden
+			return plain, forbidden
 		case policy.DriverKubernetes:
 			return kubernetes.New(kubernetes.Config{
 				Dir: scratch, Node: policy.Fingerprint(datadir.Public(d.id.Key)), ExecutorDef: def, Access: d.clusterAccess,
@@ -71,7 +71,7 @@ func (d *daemon) clusterAccess(ctx context.Context, name string) (kube.Access, e
 		if state := d.replica.Local(); state != nil {
 			secret, _ = state.Secret(name)
 		}
-		if secret == nil && (time.Since(began) > 3*time.Second || !mesh.Sleep(ctx, 50*time.Millisecond)) {
+		if secret == nil && (time.Since(began) > 3*time.Second || !host.Sleep(ctx, 50*time.Millisecond)) {
 			return kube.Access{}, fmt.Errorf("there is no secret %s; run cloopd secret add %[1]s --kind kubeconfig", name)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node/machine"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/policy"
@@ -44,7 +45,7 @@ func (d *daemon) facts() policy.Facts {
 
 // followFacts keeps the addresses and the harnesses in the node's facts current until ctx ends.
 func (d *daemon) followFacts(ctx context.Context, m *mesh.Mesh) {
-	for mesh.Sleep(ctx, 5*time.Second) {
+	for host.Sleep(ctx, 5*time.Second) {
 		addrs, harnesses := m.Net.Addrs(), d.offers.Harnesses.Facts()
 		m.Describe(func(r *mesh.Report) { r.Facts.Addrs, r.Facts.Harnesses = addrs, harnesses })
 	}

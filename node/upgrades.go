@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/node/upgrade"
 )
@@ -47,7 +48,7 @@ func (d *daemon) proveHealthy(ctx context.Context, m *mesh.Mesh) error {
 		if _, err := mesh.Insist(ctx, m, mesh.Confirm, struct{}{}); err != nil {
 			return err
 		}
-		mesh.Sleep(ctx, while/2)
+		host.Sleep(ctx, while/2)
 	}
 	if why := d.sandbox.Capabilities().Unavailable; why != "" && d.Trial == upgrade.TrialWithSandbox {
 		return errors.New("this build has no sandbox here: " + why)

@@ -119,11 +119,6 @@ func TestPodOutlivesItsStream(t *testing.T) {
 			a.send("\n", false)
 		}
 		r := a.wait()
-		for i := range min(len(r.stdout), want.Len()) {
-			if r.stdout[i] != want.String()[i] {
-				b.Fatalf("from byte %d the output is %.60q, not %.60q", i, r.stdout[i:], want.String()[i:])
-			}
-		}
 		if file, _ := os.ReadFile(dir + "/f"); r.Code != 0 || r.stdout != want.String() || string(file) != "done\n" || strings.Count(fmt.Sprint(r.notes), "resumed") != 3 {
 			b.Errorf("got %+v, %q, %d of %d bytes, the notes %q and the file %q", r.Exit, r.stderr, len(r.stdout), want.Len(), r.notes, file)
 		}

@@ -54,3 +54,12 @@ func withShortPath(path string, use func(short string) error) error {
 	defer release()
 	return use(filepath.Join(dir, filepath.Base(path)))
 }
+
+// Sleep waits for d, and reports whether ctx is still live.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}

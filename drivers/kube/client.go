@@ -24,6 +24,7 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/policy"
 )
 
@@ -99,16 +100,6 @@ func (c *Client) request(verb, method string, r Resource, name string, query url
 		}
 	}
 	return req, nil
-}
-
-// Sleep reports false if ctx ends first.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }
 
 // exchange sends body, if there is one, and reads the reply into into, if there is one.
@@ -187,7 +178,7 @@ func (c *Client) AwaitPod(ctx context.Context, name string, done func(*Pod) bool
 				return pod, nil
 			}
 		}
-		if !Sleep(ctx, 100*time.Millisecond) {
+		if !host.Sleep(ctx, 100*time.Millisecond) {
 			return nil, cmp.Or(err, context.Cause(ctx))
 		}
 	}

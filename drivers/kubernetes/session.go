@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/drivers/internal/inner"
 	"github.com/cloopd/cloopd/drivers/internal/resume"
 	"github.com/cloopd/cloopd/drivers/kube"
@@ -94,7 +95,7 @@ func (s *session) keep(ctx context.Context, stream *kube.Stream, note func(strin
 	for s.link.Carry(stream); s.link.Err() == nil; s.link.Carry(stream) {
 		broke := time.Now()
 		for stream = s.redial(ctx); stream == nil; stream = s.redial(ctx) {
-			if s.link.Err() != nil || !kube.Sleep(ctx, min(50*time.Millisecond+time.Since(broke)/2, 3*time.Second)) {
+			if s.link.Err() != nil || !host.Sleep(ctx, min(50*time.Millisecond+time.Since(broke)/2, 3*time.Second)) {
 				return
 			}
 		}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cloopd/cloopd/consensus"
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node/loan"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/policy"
@@ -148,7 +149,7 @@ func (b *Broker) watch() {
 		b.mu.Unlock()
 		select {
 		case <-moved:
-			mesh.Sleep(b.ctx, 10*time.Millisecond) // a busy mesh moves all the time
+			host.Sleep(b.ctx, 10*time.Millisecond) // a busy mesh moves all the time
 		case <-due:
 		case <-b.lent:
 		case <-b.ctx.Done():

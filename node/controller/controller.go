@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/drivers/kube"
 )
 
@@ -41,13 +42,13 @@ func Run(ctx context.Context, access kube.Access, namespace string, log *slog.Lo
 	if err := client.Verify(ctx); err != nil {
 		return err
 	}
-	host, _ := os.Hostname() // it is only for people
-	lead := &election{client: client, self: host + "_" + rand.Text()[:8]}
+	machine, _ := os.Hostname() // it is only for people
+	lead := &election{client: client, self: machine + "_" + rand.Text()[:8]}
 	defer lead.resign(context.WithoutCancel(ctx))
 	c := &controller{client: client, log: log}
 	log.Info("up", "namespace", namespace, "as", lead.self)
 	var complaint string
-	for ok := true; ok; ok = kube.Sleep(ctx, passEvery) {
+	for ok := true; ok; ok = host.Sleep(ctx, passEvery) {
 		led := lead.leads()
 		err := lead.campaign(ctx)
 		if lead.leads() != led {

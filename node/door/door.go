@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/cloopd/cloopd/drivers/attach"
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node/egress"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/policy"
@@ -97,7 +98,7 @@ func (d *Door) Serve(l *net.UnixListener) {
 			conn, err := l.AcceptUnix()
 			if err != nil {
 				<-room
-				mesh.Sleep(d.ctx, 100*time.Millisecond) // out of descriptors, which passes
+				host.Sleep(d.ctx, 100*time.Millisecond) // out of descriptors, which passes
 				continue
 			}
 			d.serving.Go(func() {
@@ -182,7 +183,7 @@ func (d *Door) DialProxies(ctx context.Context) (Conn, error) {
 // dialTrusted opens a stream to the nearest trusted node that serves it.
 func dialTrusted[Req any](ctx context.Context, m *mesh.Mesh, service mesh.Service[Req], req Req) (*transport.Stream, error) {
 	const patience = 10 * time.Second // for an election, or a voter that restarts
-	for began := time.Now(); time.Since(began) < patience && ctx.Err() == nil; mesh.Sleep(ctx, 100*time.Millisecond) {
+	for began := time.Now(); time.Since(began) < patience && ctx.Err() == nil; host.Sleep(ctx, 100*time.Millisecond) {
 		for _, n := range nearest(m) {
 			alive, cancel := m.WhileAlive(ctx, n.ID)
 			s, err := mesh.Dial(alive, m, n.ID, service, req)

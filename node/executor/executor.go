@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/drivers/shim"
 	"github.com/cloopd/cloopd/node/egress"
 	"github.com/cloopd/cloopd/node/mesh"
@@ -64,7 +65,7 @@ func New(m *mesh.Mesh, s *store.Store, dir string, offers *Offers, dial egress.D
 	// A leftover must be gone before the same attempt is assigned again.
 	e.sweep()
 	e.workers.Go(func() {
-		for mesh.Sleep(e.ctx, sweepEvery) {
+		for host.Sleep(e.ctx, sweepEvery) {
 			e.mu.Lock()
 			e.sweep()
 			e.mu.Unlock()

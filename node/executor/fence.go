@@ -32,7 +32,7 @@ func (a *attempt) confirm(ctx context.Context, valid *time.Duration) error {
 		// A run that is being moved stays if this node is back in time, and else the orders end ctx.
 		if _, err := mesh.Insist(ctx, a.mesh, mesh.Renew, a.ref()); err == nil {
 			*valid, slack = asked, slack+moment/2 // or a leader that is always slow would start nothing
-		} else if !mesh.Sleep(ctx, policy.CheckInterval/5) {
+		} else if !host.Sleep(ctx, policy.CheckInterval/5) {
 			return ctx.Err()
 		}
 	}
@@ -42,7 +42,7 @@ func (a *attempt) confirm(ctx context.Context, valid *time.Duration) error {
 // holdFence moves the shim's deadline on for as long as the leader agrees. The shim kills the
 // workload by itself if that stops, whatever has become of this daemon.
 func (a *attempt) holdFence(ctx context.Context) {
-	for ok := true; ok; ok = mesh.Sleep(ctx, a.spec.FenceLease()/5) {
+	for ok := true; ok; ok = host.Sleep(ctx, a.spec.FenceLease()/5) {
 		if until, err := a.renew(ctx); err == nil {
 			a.warn(a.box.Renew(until))
 		}

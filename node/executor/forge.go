@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node/gitproxy"
-	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/node/workspace"
 	"github.com/cloopd/cloopd/policy"
 )
@@ -70,7 +70,7 @@ func (a *attempt) pushChanges(out *policy.Outcome) error {
 func repeat(ctx context.Context, patience time.Duration, try func() error) error {
 	for began, n := time.Now(), 1; ; n++ {
 		err := try()
-		if !policy.Refused(err, policy.Unavailable) || n == 3 || time.Since(began) >= patience || !mesh.Sleep(ctx, time.Duration(n)*time.Second) {
+		if !policy.Refused(err, policy.Unavailable) || n == 3 || time.Since(began) >= patience || !host.Sleep(ctx, time.Duration(n)*time.Second) {
 			return err
 		}
 	}

@@ -177,7 +177,7 @@ func (a *attempt) holdLease(ctx context.Context) {
 }
 
 func (a *attempt) renewLease(ctx context.Context) {
-	for ok := true; ok; ok = mesh.Sleep(ctx, policy.CheckInterval/5) {
+	for ok := true; ok; ok = host.Sleep(ctx, policy.CheckInterval/5) {
 		a.lease.mu.Lock()
 		times := a.lease.times
 		a.lease.mu.Unlock()

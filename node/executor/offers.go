@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node/harness"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/policy"
@@ -129,7 +130,7 @@ func (o *Offers) Follow(ctx context.Context, m *mesh.Mesh) {
 
 // refresh has each Refresher look again now and then, and reports a change.
 func (o *Offers) refresh(ctx context.Context, detected chan<- struct{}) {
-	for mesh.Sleep(ctx, refreshEvery) {
+	for host.Sleep(ctx, refreshEvery) {
 		o.mu.Lock()
 		offers := o.offers
 		o.mu.Unlock()
@@ -155,7 +156,7 @@ func (o *Offers) watch(ctx context.Context, offer *offer, d Detector, detected c
 		}
 		return retryEvery
 	}
-	for ok := true; ok; ok = mesh.Sleep(ctx, pause()) {
+	for ok := true; ok; ok = host.Sleep(ctx, pause()) {
 		if was := offer.driver.Capabilities(); was.Unavailable != "" || was.Isolation.Verdict == policy.Unverified || time.Since(looked) > detectEvery {
 			d.Detect(ctx)
 			looked = time.Now()

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/cloopd/cloopd/consensus"
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/drivers/shim"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/node/store"
@@ -156,7 +157,7 @@ func (a *attempt) report() bool {
 		if _, gone := a.mesh.FindRun(a.ctx, a.id.Run); policy.Refused(gone, policy.NotFound) {
 			return true
 		}
-		if !mesh.Sleep(a.ctx, min(time.Duration(try+1)*100*time.Millisecond, 2*time.Second)) {
+		if !host.Sleep(a.ctx, min(time.Duration(try+1)*100*time.Millisecond, 2*time.Second)) {
 			return false
 		}
 	}
@@ -179,7 +180,7 @@ func (a *attempt) checkpoint(ctx context.Context) {
 	if a.adopted {
 		n += a.store.LastCheckpoint(a.id)
 	}
-	for waiting := false; mesh.Sleep(ctx, a.mesh.Roster().Settings.CheckpointEvery.Std()); {
+	for waiting := false; host.Sleep(ctx, a.mesh.Roster().Settings.CheckpointEvery.Std()); {
 		name := store.CheckpointName(n)
 		err := a.guardTree()
 		if !waiting && err == nil {

@@ -151,7 +151,7 @@ func (a *attempt) prepare(ctx context.Context, job *drivers.Job, seed *policy.Se
 func persist(ctx context.Context, fetch func() error) error {
 	for began := time.Now(); ; {
 		err := fetch()
-		if !policy.Refused(err, policy.Unavailable) || time.Since(began) > fetchPatience || !mesh.Sleep(ctx, time.Second) {
+		if !policy.Refused(err, policy.Unavailable) || time.Since(began) > fetchPatience || !host.Sleep(ctx, time.Second) {
 			return err
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node/datadir"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/policy"
@@ -167,7 +168,7 @@ func (in *Installer) start(ctx context.Context, p Plan) error {
 	if !in.live() {
 		return err
 	}
-	for began, silent := time.Now(), time.Now(); err == nil; mesh.Sleep(ctx, 200*time.Millisecond) {
+	for began, silent := time.Now(), time.Now(); err == nil; host.Sleep(ctx, 200*time.Millisecond) {
 		switch answers := datadir.Answers(ctx, in.Dir()); {
 		case ctx.Err() != nil:
 			return ctx.Err()

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/cloopd/cloopd/consensus"
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/policy"
 	"github.com/cloopd/cloopd/transport"
 )
@@ -145,17 +146,8 @@ func (m *Mesh) WhileAlive(ctx context.Context, node policy.NodeID) (context.Cont
 			if !m.Answers(ctx, node, 1500*time.Millisecond) && !m.Answers(ctx, node, 400*time.Millisecond) {
 				cancel(ErrSilent)
 			}
-			Sleep(ctx, time.Second)
+			host.Sleep(ctx, time.Second)
 		}
 	})
 	return ctx, func() { watch.Stop(); cancel(nil) }
-}
-
-// Sleep waits for d, and reports whether ctx is still live.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node/datadir"
 	"github.com/cloopd/cloopd/policy"
 	"github.com/cloopd/cloopd/transport"
@@ -112,7 +113,7 @@ func Visit[Resp, Req any](ctx context.Context, key ed25519.PrivateKey, token Tok
 		case errors.Is(err, transport.ErrForeignMesh):
 			return resp, policy.Refuse(policy.Forbidden, "the invite is for another mesh than the one that answers at %s", at).
 				Hint("cloopd invite, on a voter of the mesh that you want to join")
-		case !Sleep(wait, 100*time.Millisecond):
+		case !host.Sleep(wait, 100*time.Millisecond):
 			return resp, policy.Refuse(policy.Unavailable, "no node of the mesh answers at %s: %v", at, err).
 				Hint("check that one is running and can be reached from here, or give it --advertise and invite again")
 		}

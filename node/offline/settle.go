@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/cloopd/cloopd/consensus"
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/policy"
 )
@@ -24,10 +25,10 @@ func (l *Ledger) tend(r *policy.Run) {
 		for e, _ := l.get(r.ID); !e.Settled && l.ctx.Err() == nil; e, _ = l.get(r.ID) {
 			if err := l.advance(e, step); err != nil {
 				l.warn(err)
-				mesh.Sleep(l.ctx, time.Second)
+				host.Sleep(l.ctx, time.Second)
 			}
 		}
-		if settled(); mesh.Sleep(l.ctx, remembered) {
+		if settled(); host.Sleep(l.ctx, remembered) {
 			l.drop(r.ID)
 		}
 	})
@@ -166,7 +167,7 @@ func (l *Ledger) observe(known *policy.Run) (settled bool, err error) {
 // follow asks the executing node for the outcome, which it can give without a quorum.
 func (l *Ledger) follow(ctx context.Context, r *policy.Run) {
 	node := r.Latest().Node
-	for ok := r.State.Active(); ok; ok = mesh.Sleep(ctx, time.Second) {
+	for ok := r.State.Active(); ok; ok = host.Sleep(ctx, time.Second) {
 		alive, cancel := l.mesh.WhileAlive(ctx, node)
 		out, err := mesh.Call(alive, l.mesh, node, await, r.ID)
 		cancel()

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/cloopd/cloopd/consensus"
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node/datadir"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/node/scheduler"
@@ -106,7 +107,7 @@ func (k *Keeper) step(ctx context.Context) {
 	}
 	if err != nil && ctx.Err() == nil {
 		k.set(nil, nil, "this node cannot run its Raft log: "+err.Error())
-		mesh.Sleep(ctx, time.Second)
+		host.Sleep(ctx, time.Second)
 	}
 }
 

@@ -35,7 +35,7 @@ func (t *term) checkNodes() {
 		if trouble || removed {
 			t.replan.send()
 		}
-		if !mesh.Sleep(t.ctx, policy.CheckInterval) {
+		if !host.Sleep(t.ctx, policy.CheckInterval) {
 			return
 		}
 	}

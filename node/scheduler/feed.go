@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/cloopd/cloopd/consensus"
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/policy"
 	"github.com/cloopd/cloopd/transport"
@@ -18,7 +19,7 @@ const maxAssignments = 4
 
 // feed keeps a feed open to one node until ctx ends.
 func (t *term) feed(ctx context.Context, id policy.NodeID, p *peer) {
-	for pause := time.Duration(0); mesh.Sleep(ctx, pause); {
+	for pause := time.Duration(0); host.Sleep(ctx, pause); {
 		opened := time.Now()
 		if s, err := t.mesh.OpenFeed(ctx, id); err == nil {
 			t.serveFeed(ctx, id, p, s)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/cloopd/cloopd/consensus"
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node/api"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/policy"
@@ -155,7 +156,7 @@ func (t *term) completeGrant(ctx context.Context, g *policy.Grant) error {
 
 // expireGrants revokes each grant when its time is over.
 func (t *term) expireGrants() {
-	for mesh.Sleep(t.ctx, policy.CheckInterval) {
+	for host.Sleep(t.ctx, policy.CheckInterval) {
 		now := t.clock.now()
 		for _, p := range t.state.Projects() {
 			for _, g := range p.Grants {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/cloopd/cloopd/consensus"
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/policy"
 )
@@ -148,7 +149,7 @@ func (t *term) repairPiece(c custody, r *policy.Run, piece consensus.Held) (err 
 
 // retain ends the keeping of old runs and audit rows.
 func (t *term) retain() {
-	for mesh.Sleep(t.ctx, 30*time.Second) {
+	for host.Sleep(t.ctx, 30*time.Second) {
 		if _, err := t.expire(t.ctx, consensus.MeshActor); err != nil && t.ctx.Err() == nil {
 			t.mesh.Log.Warn("cannot expire old runs", "error", err)
 		}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cloopd/cloopd/consensus"
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node/api"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/policy"
@@ -73,7 +74,7 @@ func (t *term) startRollout(ctx context.Context, from *policy.Node, req mesh.Rol
 func (t *term) rollOut() {
 	for t.roll.send(); t.roll.wait(t.ctx, time.Hour); {
 		for more := true; more; {
-			more = t.rollStep() && mesh.Sleep(t.ctx, policy.CheckInterval/5)
+			more = t.rollStep() && host.Sleep(t.ctx, policy.CheckInterval/5)
 		}
 	}
 }
@@ -122,7 +123,7 @@ func (t *term) upgrade(r *policy.Rollout, n *policy.Node) error {
 		}
 	}
 	order.From = append(order.From, r.Origin)
-	for heard := time.Now(); time.Since(heard) < returnPatience; mesh.Sleep(t.ctx, policy.CheckInterval/5) {
+	for heard := time.Now(); time.Since(heard) < returnPatience; host.Sleep(t.ctx, policy.CheckInterval/5) {
 		seats := t.seats()
 		i := slices.IndexFunc(seats, func(s policy.Seat) bool { return s.ID == n.ID })
 		if t.ctx.Err() != nil || i < 0 || t.state.Rollout().Key != r.Key || seats[i].Alive && !seats[i].Away && !r.Lacks(seats[i].Node) {

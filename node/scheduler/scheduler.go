@@ -163,7 +163,7 @@ func (s *Scheduler) Serve(ctx context.Context, r *consensus.Replica) {
 // holdOffice starts a term afresh whenever one fails while Raft still has this node as the
 // leader, as after a hand-over that did not succeed.
 func (s *Scheduler) holdOffice(ctx context.Context, r *consensus.Replica) {
-	for ok := true; ok; ok = mesh.Sleep(ctx, 50*time.Millisecond) {
+	for ok := true; ok; ok = host.Sleep(ctx, 50*time.Millisecond) {
 		t, err := newTerm(ctx, s.mesh, r)
 		if err == nil {
 			s.setCurrent(r, t)
@@ -172,7 +172,7 @@ func (s *Scheduler) holdOffice(ctx context.Context, r *consensus.Replica) {
 		}
 		if ctx.Err() == nil && !errors.Is(err, consensus.ErrNotLeader) {
 			s.mesh.Log.Error("cannot lead", "error", err)
-			mesh.Sleep(ctx, time.Second)
+			host.Sleep(ctx, time.Second)
 		}
 	}
 }

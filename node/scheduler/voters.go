@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/cloopd/cloopd/consensus"
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/policy"
 )
@@ -107,7 +108,7 @@ func (t *term) promote(ctx context.Context, caller policy.Caller, id policy.Node
 
 // settle waits until a node's seat is as wanted, or gone, and no change of the voters is due.
 func (t *term) settle(ctx context.Context, id policy.NodeID, wanted func(policy.Seat) bool) error {
-	for pause := time.Duration(0); mesh.Sleep(ctx, pause); pause = min(pause*3/2+2*time.Millisecond, time.Second) {
+	for pause := time.Duration(0); host.Sleep(ctx, pause); pause = min(pause*3/2+2*time.Millisecond, time.Second) {
 		seats := t.askSeats(ctx, func(s policy.Seat) bool { return s.Alive })
 		op, _ := policy.NextVoterChange(seats)
 		if op == policy.NoChange && !slices.ContainsFunc(seats, func(s policy.Seat) bool { return s.ID == id && !wanted(s) }) {

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node/machine"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/policy"
@@ -84,7 +85,7 @@ func (s *Server) authenticate(c *call) (done func(), err error) {
 	ctx, cancel := context.WithCancel(c.Context())
 	c.Request = c.WithContext(ctx)
 	watch := time.AfterFunc(recheckEvery, func() {
-		for ok := true; ok; ok = mesh.Sleep(ctx, recheckEvery) {
+		for ok := true; ok; ok = host.Sleep(ctx, recheckEvery) {
 			if state := s.Replica.Local(); state == nil || state.Token(caller.Login.ID).Valid(state.Elapsed()) != nil {
 				cancel()
 			}

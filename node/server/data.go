@@ -8,6 +8,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/drivers/spool"
 	"github.com/cloopd/cloopd/node/executor"
 	"github.com/cloopd/cloopd/node/mesh"
@@ -97,7 +98,7 @@ func (s *Server) followLog(c *call, r *policy.Run, id mesh.AttemptID, to *store.
 		defer close(copied)
 		defer cancel()
 		// Even a clean end proves nothing: a daemon that is stopping also ends the stream.
-		for ok := true; ok; ok = to.Err == nil && mesh.Sleep(ctx, 200*time.Millisecond) {
+		for ok := true; ok; ok = to.Err == nil && host.Sleep(ctx, 200*time.Millisecond) {
 			alive, stop := s.Mesh.WhileAlive(ctx, node)
 			_ = s.Store.ReadLog(alive, node, id, true, to)
 			stop()

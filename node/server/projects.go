@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node/api"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/policy"
@@ -59,7 +60,7 @@ func (s *Server) editExecutor(c *call) error {
 	if _, err := mesh.Ask(c.Context(), s.Mesh, mesh.EditExecutor, req); err != nil {
 		return err
 	}
-	for began := time.Now(); ; mesh.Sleep(c.Context(), min(5*time.Millisecond+time.Since(began)/4, time.Second)) {
+	for began := time.Now(); ; host.Sleep(c.Context(), min(5*time.Millisecond+time.Since(began)/4, time.Second)) {
 		all, err := mesh.Ask(c.Context(), s.Mesh, mesh.Executors, struct{}{})
 		i := slices.IndexFunc(all, func(e api.Executor) bool { return e.Node == req.Node && e.Name == req.Name })
 		if err != nil || i < 0 {

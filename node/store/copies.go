@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/policy"
 )
@@ -50,7 +51,7 @@ func (s *Store) Replicate(ctx context.Context, req mesh.KeepRequest, project str
 		if doubt == nil {
 			return req.From, ctx.Err()
 		}
-		if round == mostRounds || !mesh.Sleep(ctx, 100*time.Millisecond) {
+		if round == mostRounds || !host.Sleep(ctx, 100*time.Millisecond) {
 			return nil, doubt
 		}
 	}

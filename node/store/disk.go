@@ -5,6 +5,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node/machine"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/policy"
@@ -26,7 +27,7 @@ func (s *Store) checkRoom(size policy.Size) error {
 // watchDisk tells short and the mesh when the disk is nearly full, until ctx ends. Workloads and other
 // programs heed no reserve, so it also keeps a ballast file that it gives up when Raft needs the room.
 func (s *Store) watchDisk(ctx context.Context, short chan<- struct{}) {
-	for full, ballasted := false, false; mesh.Sleep(ctx, time.Second); {
+	for full, ballasted := false, false; host.Sleep(ctx, time.Second); {
 		total, free, err := machine.Space(s.dir)
 		if err != nil {
 			continue

@@ -66,7 +66,7 @@ func TestTwelveTasksOutliveANodeAndTheLeader(t *testing.T) {
 			text += fmt.Sprintf("- {id: %c%d, title: step, after: %s, command: 'test -s %[3]s; test -s dirty; %s; echo $CLOOP_RUN >%[1]c%[2]d'}\n", chain, n, before, gate)
 		}
 	}
-	text += "- {id: last, title: last, after: join, command: 'ls | wc -l >last', check: 'grep -qx 14 last'}\n- {id: join, title: join, after: [a3, b3, c3], command: cat a3 b3 c3 >join}\n"
+	text += "- {id: last, title: last, after: join, command: 'touch last; ls | wc -l >last', check: 'grep -qx 14 last'}\n- {id: join, title: join, after: [a3, b3, c3], command: cat a3 b3 c3 >join}\n"
 	rig.Check(t, os.WriteFile(filepath.Join(m.Dir, "plan.yaml"), []byte("\ufeff"+strings.ReplaceAll(text, "\n", "\r\n")), 0o644))
 	p.task("load", filepath.Join(m.Dir, "plan.yaml")).OK()
 	p.task("start", "--lost-after", "1s").OK()

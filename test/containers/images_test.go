@@ -54,7 +54,7 @@ func TestImagesFromARegistry(t *testing.T) {
 			if out := name(a, tagged).Exits(0, "pulling "+tagged, "pull: ").Out(); out != "team/plain\n" {
 				t.Errorf("it printed %q", out)
 			}
-			contains(t, a.CLI("show", "last").OK(), plain)
+			rig.Contains(t, a.CLI("show", "last").OK(), plain)
 
 			a.CLI("mesh", "set", "image-registries", registry+"/team").OK()
 			name(a, need.Image).Exits(125, "image-registries")

@@ -26,12 +26,12 @@ func TestIsolationIsProbed(t *testing.T) {
 	run(a, "true", "--executor", "vm").Exits(125, "the host's kernel")
 
 	a.CLI("executor", "add", "a/gvisor", "--runtime", "runsc", "--image", need.Image).Exits(0, "own kernel, verified")
-	contains(t, run(a, "dmesg", "--kernel-isolated").Exits(0, "on a/gvisor").Out(), "Starting gVisor")
+	rig.Contains(t, run(a, "dmesg", "--kernel-isolated").Exits(0, "on a/gvisor").Out(), "Starting gVisor")
 	run(a, "true", "--virtualized").Exits(125, "no executor can take this run")
-	contains(t, a.CLI("audit", "ls").OK(), "executor.isolation", "verdict=contradicted", "verdict=verified")
+	rig.Contains(t, a.CLI("audit", "ls").OK(), "executor.isolation", "verdict=contradicted", "verdict=verified")
 
 	a.CLI("project", "set", "p", "--executor", "a/gvisor").OK()
-	contains(t, a.CLI("run", "--project", "p", "--", "dmesg").Exits(0, "on a/gvisor").Out(), "Starting gVisor")
+	rig.Contains(t, a.CLI("run", "--project", "p", "--", "dmesg").Exits(0, "on a/gvisor").Out(), "Starting gVisor")
 	a.CLI("run", "--project", "p", "--executor", "sandbox", "--", "true").Exits(125, "bound to the executor a/gvisor")
 }
 

@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/cloopd/cloopd/node/api"
@@ -74,15 +73,6 @@ func executor(n *rig.Node, name string) (found api.Executor) {
 // run returns a command that runs a script in the test image.
 func run(n *rig.Node, script string, flags ...string) *rig.Command {
 	return n.CLI(slices.Concat([]string{"run", "--image", need.Image}, flags, []string{"--", "sh", "-c", script})...)
-}
-
-func contains(t testing.TB, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Fatalf("%q is not in:\n%s", part, text)
-		}
-	}
 }
 
 // repository returns a checkout with one commit, and with this sandbox file unless it is empty.

@@ -54,7 +54,7 @@ func TestNetwork(t *testing.T) {
 	}
 	host.Sh("ip link add bench type veth peer name bench0")
 	a.CLI("grant", "interface", "bench", "--project", "p", "--node", "a", "--source", "bench0", "--target", "eth0", "--address", "172.31.9.2/24").OK()
-	contains(t, run(a, "ip address show eth0", "--project", "p").OK(), "172.31.9.2/24")
-	contains(t, host.Sh("ip link"), "bench0@")
+	rig.Contains(t, run(a, "ip address show eth0", "--project", "p").OK(), "172.31.9.2/24")
+	rig.Contains(t, host.Sh("ip link"), "bench0@")
 	rig.Eventually(t, "nothing is left", func() bool { return host.Sh("(nft list tables; ip -o link) | grep cloop || :") == "" })
 }

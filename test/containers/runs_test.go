@@ -19,9 +19,9 @@ func TestRunFromACheckout(t *testing.T) {
 		rig.Sh(t, repo, "echo uncommitted >> file")
 		out := run(a, `cat file; echo "$KEY" > made; exit 3`, "--env", "KEY=value").In(repo).Exits(3, "on a/container").Out()
 		last := a.Show("last")
-		contains(t, out, "one\nuncommitted\n")
-		contains(t, rig.Sh(t, repo, "git show cloop/"+last.ID+":made"), "value")
-		contains(t, a.CLI("show", "last").OK(), "sha256:")
+		rig.Contains(t, out, "one\nuncommitted\n")
+		rig.Contains(t, rig.Sh(t, repo, "git show cloop/"+last.ID+":made"), "value")
+		rig.Contains(t, a.CLI("show", "last").OK(), "sha256:")
 	})
 }
 

@@ -26,8 +26,8 @@ func TestAnOrdinaryUserOfDocker(t *testing.T) {
 	engines.Env(t)
 	// The socket's group stands in for the docker group.
 	a := nodeOn(t, &engines, "docker", asNobody(rig.TempDir(t))+`ln `+engines.Dir+`/docker.sock .; chgrp 65534 docker.sock; export DOCKER_HOST=unix://$PWD/docker.sock`)
-	contains(t, run(a, "touch f; stat -c %u f", "--memory", "64m").OK(), "65534")
-	contains(t, run(a, "echo $HTTPS_PROXY", "--network", "public").OK(), "127.0.0.1")
+	rig.Contains(t, run(a, "touch f; stat -c %u f", "--memory", "64m").OK(), "65534")
+	rig.Contains(t, run(a, "echo $HTTPS_PROXY", "--network", "public").OK(), "127.0.0.1")
 	run(a, "true", "--network", "public", "--direct").Exits(125, "as root")
 }
 
@@ -47,7 +47,7 @@ func TestRootlessPodman(t *testing.T) {
 		mount -t tmpfs none /dev/shm; mount --make-rshared /
 		sed '/^\[network/,$d' `+engines.Dir+`/containers.conf >containers.conf; export CONTAINERS_CONF=$PWD/containers.conf
 		$nobody podman import -c 'ENV PATH=/bin' - `+need.Image+` <`+engines.Dir+`/busybox.tar`)
-	contains(t, run(a, "touch f; stat -c %u f").OK(), "65534")
+	rig.Contains(t, run(a, "touch f; stat -c %u f").OK(), "65534")
 	// On cgroup v1 it would only warn of a limit. Either the limit holds, or the run is refused.
 	if fill := run(a, "dd if=/dev/zero of=/dev/null bs=64M count=1", "--memory", "32m"); fill.Code() != 137 {
 		fill.Exits(125, "podman does not apply this limit")

@@ -127,7 +127,7 @@ func TestBadInputHarmsNoNode(t *testing.T) {
 		_, _ = io.WriteString(conn, "POST /v1/runs HTTP/1.1\r\nHost: x\r\nContent-Length: 20000000\r\n\r\n[\""+strings.Repeat("x", 19_999_998))
 	}()
 	reply, _ := io.ReadAll(conn)
-	contains(t, string(reply), "413", "larger than the limit")
+	rig.Contains(t, string(reply), "413", "larger than the limit")
 
 	evil := a.CLI("run", "--", "echo", "\x1b[2Jx").OK()
 	equal(t, "a run after all that", evil, "\x1b[2Jx")

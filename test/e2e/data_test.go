@@ -22,7 +22,7 @@ func TestCopiesAreMadeAgain(t *testing.T) {
 	a.CLI("mesh", "set", "replace-after", "1s").OK()
 	a.CLI("run", "--", "sh", "-c", "echo said; echo 1 > made").In(repo).OK()
 	id := a.Show("last").ID
-	contains(t, a.CLI("show", id).OK(), "one copy only, on a")
+	rig.Contains(t, a.CLI("show", id).OK(), "one copy only, on a")
 	m.Add("b").Enter(true)
 	m.Add("c").Enter(true)
 	m.Settle()
@@ -101,14 +101,14 @@ func TestAudit(t *testing.T) {
 	}
 	equal(t, "the run's rows", actions, []string{"run.submit", "run.claim", "run.finish"})
 	equal(t, "filtered rows", len(rig.JSON[[]policy.AuditRow](b.CLI("audit", "ls", "--json", "--action", "node.cordon", "--actor", run.Caller[:len(run.Caller)-1]+"b"))), 1)
-	contains(t, b.CLI("audit", "verify").OK(), "are sound")
+	rig.Contains(t, b.CLI("audit", "verify").OK(), "are sound")
 
 	receipt := m.Node("d").CLI("show", "last", "--receipt").OK()
 	var signed struct{ Body policy.Receipt }
 	rig.Check(t, json.Unmarshal([]byte(receipt), &signed))
 	equal(t, "the receipt", []string{signed.Body.InputCommit, signed.Body.Attempt.NodeName}, []string{run.Workspace.Source.Commit, run.Node})
 	export, mesh := b.CLI("audit", "export").OK(), m.Status().Mesh
-	contains(t, export, signed.Body.Row.Hash)
+	rig.Contains(t, export, signed.Body.Row.Hash)
 	forged := rig.Start(t, 1, 0).Node("a").CLI("audit", "export").OK()
 	b.CLI("audit", "verify", "-").Input(forged).Exits(1, "signed by mesh")
 	for _, n := range m.Nodes {

@@ -27,7 +27,7 @@ func TestNamedExecutors(t *testing.T) {
 	first := a.Detach("echo up; "+m.Gate("go"), "--label", "size=s")
 	a.AwaitLog(first, "up")
 	second := a.Detach("true", "--executor", "small")
-	contains(t, a.CLI("show", second).OK(), "queued", "1 of the executor's 1 in use")
+	rig.Contains(t, a.CLI("show", second).OK(), "queued", "1 of the executor's 1 in use")
 	b.Kill()
 	b.Up()
 	m.Open("go")
@@ -42,7 +42,7 @@ func TestNamedExecutors(t *testing.T) {
 	a.CLI("run", "--project", "p", "--", "true").Exits(125, "no executor b/small")
 	a.CLI("retry", "last").Exits(125, "no executor b/small")
 	equal(t, "b's executors", len(rig.JSON[[]api.Executor](b.CLI("executor", "ls", "b", "--json"))), 5)
-	contains(t, a.CLI("audit", "ls").OK(), "executor.set", "executor.remove", "project.set")
+	rig.Contains(t, a.CLI("audit", "ls").OK(), "executor.set", "executor.remove", "project.set")
 	equal(t, "projects that a stranger sees", b.CLI("project", "ls", "--json").OK(), "[]")
 	b.CLI("project", "show", "p").Exits(1, "belongs to")
 }
@@ -58,7 +58,7 @@ func TestCeilings(t *testing.T) {
 	a.CLI("run", "--project", "p", "--timeout", "2h", "--", "true").Exits(0, "of the mesh")
 	a.CLI("executor", "set", "a/sandbox", "--max-timeout", "200ms").OK()
 	a.CLI("run", "--project", "p", "--", "sleep", "1000").Exits(124, "timed out after 200ms; that is the ceiling of executor a/sandbox")
-	contains(t, a.CLI("show", "last").OK(), "timeout is 200ms and not unlimited, by the ceiling of executor a/sandbox")
+	rig.Contains(t, a.CLI("show", "last").OK(), "timeout is 200ms and not unlimited, by the ceiling of executor a/sandbox")
 	a.CLI("run", "--offline", "--node", "a", "--timeout", "1m", "--", "sleep", "1000").Exits(124, "executor a/sandbox")
 
 	a.CLI("mesh", "set", "max-network", "none").OK()

@@ -48,7 +48,7 @@ func TestFailoverFollowed(t *testing.T) {
 	equal(t, "stdout", run.Out(), "attempt 1\nattempt 2\n")
 	shown := a.Show("last")
 	equal(t, "the result", rig.Sh(t, repo, "git show cloop/"+shown.ID+":made"), shown.Attempts[1].Node)
-	contains(t, a.CLI("show", "last").OK(), "attempt 1", "lost after", "attempt 2", "exited with code 4")
+	rig.Contains(t, a.CLI("show", "last").OK(), "attempt 1", "lost after", "attempt 2", "exited with code 4")
 }
 
 func TestReturningNodeIsSuperseded(t *testing.T) {
@@ -88,7 +88,7 @@ func TestQuarantine(t *testing.T) {
 	a.AwaitLog(id, "attempt 1").PowerOff()
 	a.AwaitLog(id, "attempt 2").PowerOff()
 	a.CLI("wait", id).Exits(125, "quarantined", "may be what takes them down")
-	contains(t, a.CLI("quarantine", "ls").OK(), id)
+	rig.Contains(t, a.CLI("quarantine", "ls").OK(), id)
 	a.CLI("retry", id).Exits(125, "quarantine release")
 	m.Open("go")
 	a.CLI("quarantine", "release", id).OK()
@@ -146,7 +146,7 @@ func TestNoFailoverToLessIsolation(t *testing.T) {
 	m, a := farm(t, 1)
 	bare := m.Add("bare").Unshare("-Ur", "echo 0 > /proc/sys/user/max_user_namespaces").Enter(false, "--allow-host-process")
 	m.Settle()
-	contains(t, bare.Log(), "the executor sandbox cannot run here")
+	rig.Contains(t, bare.Log(), "the executor sandbox cannot run here")
 	equal(t, "a run that asks for no sandbox", a.CLI("run", "--driver", "process", "--", "printenv", "CLOOP_NODE").OK(), "bare")
 	id := a.Detach(announce + m.Gate("go"))
 	b := a.AwaitLog(id, "attempt 1")

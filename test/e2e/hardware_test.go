@@ -49,7 +49,7 @@ chmod 755 nvidia-smi`)
 
 	third := a.Detach(show, "--gpus", "1")
 	equal(t, "a third", a.Show(third).State, policy.Queued)
-	contains(t, a.CLI("show", third).OK(), "gpus", "2 of 2 in use")
+	rig.Contains(t, a.CLI("show", third).OK(), "gpus", "2 of 2 in use")
 	equal(t, "a run without --gpus", a.CLI("run", "--", "sh", "-c", show).OK(), "[]")
 	a.CLI("run", "--gpus", "3", "--", "true").Exits(125, "has 2, needs 3")
 	m.Open("second")

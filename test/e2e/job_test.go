@@ -55,13 +55,13 @@ func TestFetchDiffApply(t *testing.T) {
 	equal(t, "branches before fetch", rig.Sh(t, repo, "git branch --list 'cloop/*'"), "")
 
 	diff := a.CLI("diff", id).In(repo).OK()
-	if contains(t, diff, "+first", "+z"); strings.Contains(diff, "mine") {
+	if rig.Contains(t, diff, "+first", "+z"); strings.Contains(diff, "mine") {
 		t.Fatalf("the diff holds the user's own work:\n%s", diff)
 	}
 	clone := rig.TempDir(t)
 	rig.Sh(t, clone, "git clone -q "+repo+" .")
 	equal(t, "fetch in another clone", a.CLI("fetch", id).In(clone).OK(), "cloop/"+id)
-	contains(t, rig.Sh(t, clone, "git log --format=%s cloop/"+id), "by the run", "first")
+	rig.Contains(t, rig.Sh(t, clone, "git log --format=%s cloop/"+id), "by the run", "first")
 
 	rig.Sh(t, repo, "sed -i s/9/last/ numbers")
 	a.CLI("apply", id).In(repo).OK()
@@ -79,7 +79,7 @@ func TestRefusedWriteBack(t *testing.T) {
 	equal(t, "the log", a.CLI("logs", "last").OK(), "said")
 	equal(t, "the outputs", a.CLI("get", "last").In(repo).OK(), "o.tmp")
 	a.CLI("wait", "last").Exits(125, "write-back refused")
-	contains(t, a.CLI("show", "last").OK(), "write-back refused")
+	rig.Contains(t, a.CLI("show", "last").OK(), "write-back refused")
 
 	a.CLI("mesh", "set", "bundle-cap", "64k").OK()
 	a.CLI("run", "--", "sh", "-c", "head -c 200000 /dev/urandom > big").In(repo).Exits(125, "write-back refused", "64 KiB")
@@ -149,7 +149,7 @@ func TestLogsAreExact(t *testing.T) {
 	a := m.Node("a")
 	run := a.CLI("run", "--node", "b", "--", "sh", "-c", "head -c 30000000 /dev/urandom | tee f; sha256sum < f >&2").Exits(0)
 	sum := fmt.Sprintf("%x", sha256.Sum256([]byte(run.Out())))
-	contains(t, run.Err(), sum)
+	rig.Contains(t, run.Err(), sum)
 	id := a.Show("last").ID
 	m.Node("b").PowerOff()
 	equal(t, "the log without its node", fmt.Sprintf("%x", sha256.Sum256([]byte(m.Node("c").CLI("logs", id).Exits(0).Out()))), sum)
@@ -167,7 +167,7 @@ func TestLogCap(t *testing.T) {
 	if out := run.Out(); !strings.HasPrefix(out, "1\n2\n") || !strings.HasSuffix(out, "\n1000000\n") || len(out) > 2<<20 {
 		t.Fatalf("want the head and the tail, got %d bytes", len(out))
 	}
-	contains(t, a.CLI("show", "last").OK(), "the log has a gap")
+	rig.Contains(t, a.CLI("show", "last").OK(), "the log has a gap")
 	a.CLI("logs", "last").Exits(0, "left out here")
 }
 

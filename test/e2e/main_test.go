@@ -30,15 +30,6 @@ func equal[T any](t *testing.T, what string, got, want T) {
 	}
 }
 
-func contains(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Fatalf("%q is not in:\n%s", part, text)
-		}
-	}
-}
-
 func write(t *testing.T, dir, name, content string) string {
 	t.Helper()
 	path := filepath.Join(dir, name)

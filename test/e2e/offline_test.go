@@ -36,8 +36,8 @@ func TestOfflineRunComesBackAndIsRecorded(t *testing.T) {
 	equal(t, "output", run.Out(), "uncommitted\ntyped\n")
 	id := b.Show("last").ID
 	equal(t, "the change", rig.Sh(t, repo, "git show cloop/"+id+":made"), "c 9")
-	contains(t, b.CLI("ps", "-a").OK(), id)
-	contains(t, b.CLI("show", id[:4]).OK(), "offline", "one copy only, on c")
+	rig.Contains(t, b.CLI("ps", "-a").OK(), id)
+	rig.Contains(t, b.CLI("show", id[:4]).OK(), "offline", "one copy only, on c")
 	equal(t, "a run on the node itself", b.CLI("run", "--offline", "--node", "b", "--", "echo", "here").OK(), "here")
 	last := b.Show("last").ID
 
@@ -51,7 +51,7 @@ func TestOfflineRunComesBackAndIsRecorded(t *testing.T) {
 	recorded := awaitState(a, id, policy.Exited)
 	equal(t, "exit code, caller and node", []any{*recorded.ExitCode, recorded.Caller[strings.IndexByte(recorded.Caller, '@'):], recorded.Node}, []any{7, "@b", "c"})
 	equal(t, "its log on the voter", a.CLI("logs", id).OK(), "uncommitted\ntyped")
-	contains(t, a.CLI("audit", "ls", "--target", id).OK(), "run.submit", "offline=", "run.claim", "run.finish")
+	rig.Contains(t, a.CLI("audit", "ls", "--target", id).OK(), "run.submit", "offline=", "run.claim", "run.finish")
 	a.CLI("audit", "verify").OK()
 	awaitState(a, last, policy.Exited)
 	equal(t, "the last run", b.Show("last").ID, last)

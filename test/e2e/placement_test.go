@@ -34,7 +34,7 @@ func TestPlacement(t *testing.T) {
 	a.CLI("node", "cordon", "b", "--reason", "fan").OK()
 	a.CLI("run", "--label", "gpu=a100", "--", "true").Exits(125, `cordoned by`, `"fan"`, "try: cloopd node uncordon b")
 	before := len(rig.JSON[[]api.Run](a.CLI("ps", "-a", "--json")))
-	contains(t, a.CLI("run", "--explain", "--", "true").OK(), "a/sandbox   chosen", "b/sandbox   rejected   health", "c/sandbox   rejected   roaming")
+	rig.Contains(t, a.CLI("run", "--explain", "--", "true").OK(), "a/sandbox   chosen", "b/sandbox   rejected   health", "c/sandbox   rejected   roaming")
 	equal(t, "runs after --explain", len(rig.JSON[[]api.Run](a.CLI("ps", "-a", "--json"))), before)
 	a.CLI("node", "uncordon", "b").OK()
 
@@ -50,7 +50,7 @@ func TestQueueIsFair(t *testing.T) {
 	items := write(t, m.Dir, "items", "first\n"+strings.Repeat("never\n", 20))
 	group := a.Detach(`until [ -e `+m.Gates+`/$CLOOP_ITEM ]; do sleep 0.02; done`, "--each", items)
 	late := b.CLI("run", "--", "echo", "my turn").Await("2 of 2 in use")
-	contains(t, b.CLI("show", "last").OK(), "queued", "slots")
+	rig.Contains(t, b.CLI("show", "last").OK(), "queued", "slots")
 	m.Open("first")
 	equal(t, "the other caller's run", late.OK(), "my turn")
 	equal(t, "the group's finished runs", a.Show(group).States[policy.Exited], 1)

@@ -25,7 +25,7 @@ func roles(m *rig.Mesh) (letters string) {
 func TestPromoteAndDemote(t *testing.T) {
 	m := start(t, 1, 2)
 	a, c := m.Node("a"), m.Node("c")
-	contains(t, a.CLI("status").OK(), "0 failures", "cloopd node promote b")
+	rig.Contains(t, a.CLI("status").OK(), "0 failures", "cloopd node promote b")
 	a.CLI("node", "demote", "a").Exits(1, "only voter")
 	a.CLI("node", "promote", "b").Exits(0, "standby")
 	a.CLI("node", "promote", "c").Exits(0, "voter")
@@ -33,7 +33,7 @@ func TestPromoteAndDemote(t *testing.T) {
 
 	c.PowerOff()
 	awaitHealth(m, c, policy.Unreachable)
-	contains(t, a.CLI("status").OK(), "missing     c")
+	rig.Contains(t, a.CLI("status").OK(), "missing     c")
 	a.CLI("node", "demote", "b").Exits(1, "no quorum without b")
 	a.CLI("node", "remove", "b").Exits(1, "no quorum without b")
 	c.Up()
@@ -57,7 +57,7 @@ func TestLeaderHandsOverOnStop(t *testing.T) {
 	if status := m.Status(); status.Leader == leader.Name || status.Term != before+1 {
 		t.Fatalf("want another leader in term %d, got %+v", before+1, status)
 	}
-	contains(t, leader.Log(), "handed the lead over")
+	rig.Contains(t, leader.Log(), "handed the lead over")
 }
 
 func TestStandbyReplacesADeadVoter(t *testing.T) {
@@ -111,7 +111,7 @@ func TestDrainAndRemove(t *testing.T) {
 	m.Open("go")
 	remove.Exits(0, "d is removed")
 	equal(t, "the removed daemon's exit", d.ExitCode(), 1)
-	contains(t, d.Log(), "removed from the mesh", "join afresh")
+	rig.Contains(t, d.Log(), "removed from the mesh", "join afresh")
 	equal(t, "copies", len(a.Show(id).Attempts[0].Copies), 2)
 	equal(t, "the log", a.CLI("logs", id).OK(), "kept")
 	d.Spawn()
@@ -129,7 +129,7 @@ func TestWithoutAQuorum(t *testing.T) {
 	m.Node("b").PowerOff()
 	m.Node("c").PowerOff()
 	rig.Eventually(t, "status tells", func() bool { return !rig.JSON[api.Status](a.CLI("status", "--json")).Quorum })
-	contains(t, a.CLI("status").OK(), "no quorum", "missing   b, c", "mesh recover")
+	rig.Contains(t, a.CLI("status").OK(), "no quorum", "missing   b, c", "mesh recover")
 	a.CLI("run", "--", "true").In(repository(t)).Exits(125, "no quorum", "b, c")
 	m.Open("go")
 	run.Await("during\n")

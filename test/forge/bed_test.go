@@ -79,7 +79,7 @@ func newBed(t *testing.T, secrets ...loan.Secret) *bed {
 		proxy.Close()
 		b.door.Close()
 		lacks(t, b.audit(), token, apiKey, storeKey, "ghs_")
-		equal(t, "files in the scratch folder", len(must(os.ReadDir(scratch))), 0)
+		rig.Equal(t, "files in the scratch folder", len(must(os.ReadDir(scratch))), 0)
 	})
 	return b
 }

@@ -75,7 +75,7 @@ func (r repo) unmoved(refused func()) {
 	r.t.Helper()
 	before := r.state()
 	refused()
-	equal(r.t, "the forge after a refusal", r.state(), before)
+	rig.Equal(r.t, "the forge after a refusal", r.state(), before)
 }
 
 func (f *forge) hook(t testing.TB, key string, h hook) {

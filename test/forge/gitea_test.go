@@ -100,7 +100,7 @@ func TestGitea(t *testing.T) {
 	site()
 	t.Parallel()
 	g := startGitea(t, program)
-	contains(t, g.api(http.MethodPost, "user/repos", `{"name": "app", "private": true, "auto_init": true}`), `"private":true`)
+	rig.Contains(t, g.api(http.MethodPost, "user/repos", `{"name": "app", "private": true, "auto_init": true}`), `"private":true`)
 	m := startMesh(t, 1, "none/*")
 	a := m.Nodes[0]
 	a.CLI("secret", "add", "tea", "--kind", "git", "--host", giteaHost).Input(g.token).OK()
@@ -110,11 +110,11 @@ func TestGitea(t *testing.T) {
 	head := run(m, clone+`git lfs track '*.bin' >&2; seq 50000 > a.bin; git add -A; git commit -qm a; git push -q origin HEAD:cloop/x >&2
 		git clone -q --depth 1 -b cloop/x https://gitea.test/ana/app ../again; cmp a.bin ../again/a.bin; git rev-parse HEAD`).OK()
 	refs := g.api(http.MethodGet, "repos/ana/app/git/refs", "")
-	contains(t, refs, head)
+	rig.Contains(t, refs, head)
 	run(m, clone+`git commit -q --allow-empty -m x; ! git push origin HEAD:main || exit
 		head -c 2000000 /dev/urandom > big; echo $API_KEY > key; git add -A; git commit -qm x; git push origin HEAD:cloop/y`).Exits(1, "outside the grant's branches", "API_KEY, in blob")
-	equal(t, "the refs after refusals", g.api(http.MethodGet, "repos/ana/app/git/refs", ""), refs)
+	rig.Equal(t, "the refs after refusals", g.api(http.MethodGet, "repos/ana/app/git/refs", ""), refs)
 
 	run(m, "echo 1 > one", "--workspace", "git", "--repo", "https://gitea.test/ana/app", "--pr").Exits(0, "https://gitea.test/ana/app/pulls/1")
-	contains(t, g.api(http.MethodGet, "repos/ana/app/pulls/1/files", ""), `"filename":"one"`)
+	rig.Contains(t, g.api(http.MethodGet, "repos/ana/app/pulls/1/files", ""), `"filename":"one"`)
 }

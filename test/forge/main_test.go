@@ -102,27 +102,11 @@ func startSite() *forge {
 	return f
 }
 
-func contains(t testing.TB, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Fatalf("%q is not in:\n%s", part, text)
-		}
-	}
-}
-
 func lacks(t testing.TB, text string, parts ...string) {
 	t.Helper()
 	for _, part := range parts {
 		if strings.Contains(text, part) {
 			t.Fatalf("%q is in:\n%s", part, text)
 		}
-	}
-}
-
-func equal[T comparable](t testing.TB, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("%s:\n got %v\nwant %v", what, got, want)
 	}
 }

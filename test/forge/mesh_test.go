@@ -51,13 +51,13 @@ func TestRuns(t *testing.T) {
 		git config -f .gitmodules submodule.lib.url git@hub.test:runs/lib.git; git commit -qam lib; git branch release`)
 	head := run(m, `git clone -q --recurse-submodules https://hub.test/runs/app .; test -e lib/lib.go
 		echo x >> list; git commit -qam x; git push -q origin HEAD:cloop/mine; test "$http_proxy"; git rev-parse HEAD`, "--allow-host", "other.test").OK()
-	equal(t, "the workload's branch", r.git("rev-parse cloop/mine"), head)
-	contains(t, run(m, "go mod init m; go get hub.test/runs/lib.git@v1.0.0; cat go.mod").OK(), "hub.test/runs/lib.git v1.0.0")
+	rig.Equal(t, "the workload's branch", r.git("rev-parse cloop/mine"), head)
+	rig.Contains(t, run(m, "go mod init m; go get hub.test/runs/lib.git@v1.0.0; cat go.mod").OK(), "hub.test/runs/lib.git v1.0.0")
 	lacks(t, run(m, "env; git config --list").OK(), token)
 
 	r.unmoved(func() {
 		run(m, "git clone -q https://hub.test/runs/app .; git push origin HEAD:other").Exits(1, "[remote rejected]")
-		contains(t, a.CLI("show", "last").OK(), "outside the grant's branches")
+		rig.Contains(t, a.CLI("show", "last").OK(), "outside the grant's branches")
 		run(m, "git clone -q https://hub.test/runs/app .; echo $API_KEY >> list; git commit -qam x; git push origin HEAD:cloop/leak").Exits(1, "API_KEY, in blob")
 	})
 	f.create(t, "public/open", "")
@@ -65,16 +65,16 @@ func TestRuns(t *testing.T) {
 
 	// cloopd's own git.
 	plain := f.create(t, "runs/plain", "git branch release; echo later >> list; git commit -qam later")
-	equal(t, "a private workspace", run(m, "git fetch -q origin; git rev-parse HEAD", from(plain)...).OK(), plain.git("rev-parse main"))
+	rig.Equal(t, "a private workspace", run(m, "git fetch -q origin; git rev-parse HEAD", from(plain)...).OK(), plain.git("rev-parse main"))
 	run(m, "echo 1 > one; git add one; git commit -qm own; echo 2 > two", from(plain, "--ref", "release", "--pr")...).Exits(0, "https://hub.test/runs/plain/pull/1")
 	branch := "cloop/" + last()
-	equal(t, "the pushed files", plain.git("diff --name-only release "+branch), "one\ntwo")
-	contains(t, f.hub.proposals(plain.name), "base:release", "head:"+branch)
+	rig.Equal(t, "the pushed files", plain.git("diff --name-only release "+branch), "one\ntwo")
+	rig.Contains(t, f.hub.proposals(plain.name), "base:release", "head:"+branch)
 
 	checkout := rig.TempDir(t)
 	rig.Sh(t, checkout, "git clone -q "+plain.dir+" .; git remote set-url origin git@hub.test:runs/plain.git; echo dirty > mine")
 	run(m, "echo 3 > three", "--write-back", "push").In(checkout).OK()
-	equal(t, "the files pushed from a checkout", plain.git("diff --name-only main cloop/"+last()), "mine\nthree")
+	rig.Equal(t, "the files pushed from a checkout", plain.git("diff --name-only main cloop/"+last()), "mine\nthree")
 
 	plain.unmoved(func() {
 		rig.Sh(t, checkout, "echo ignored > .git/info/exclude; echo x > ignored")
@@ -91,14 +91,14 @@ func TestRuns(t *testing.T) {
 			return down
 		})
 		run(m, "echo 4 > four", from(plain, "--write-back", "push")...).Exits(125, "503")
-		equal(t, "the push was repeated", tries.Load() > 1, true)
-		equal(t, "the result of a failed push", rig.Sh(t, checkout, "git show "+a.CLI("fetch", "last").In(checkout).OK()+":four"), "4")
+		rig.Equal(t, "the push was repeated", tries.Load() > 1, true)
+		rig.Equal(t, "the result of a failed push", rig.Sh(t, checkout, "git show "+a.CLI("fetch", "last").In(checkout).OK()+":four"), "4")
 	})
 	run(m, "true", "--workspace", "git", "--repo", "https://hub.test/other/x", "--pr").Exits(125, "cloopd secret grant forge --project web --repos other/x --write")
 	run(m, "true", "--workspace", "git", "--repo", "https://127.0.0.1:1/other/x").Exits(125, "cloopd secret grant")
 
 	audit := a.CLI("audit", "export").OK()
-	contains(t, audit, "git.fetch", "git.push", "git.pull_request")
+	rig.Contains(t, audit, "git.fetch", "git.push", "git.pull_request")
 	lacks(t, audit, token, apiKey)
 	for _, n := range m.Nodes {
 		rig.Exec(t, n.Dir, "grep", "-rlF", "-D", "skip", token, ".", n.Dir+".log").Exits(1)
@@ -112,8 +112,8 @@ func TestLFSInASandbox(t *testing.T) {
 	m := startMesh(t, 1, "boxed/*")
 	const start = "git lfs install >/dev/null; git clone -q https://hub.test/boxed/lfs . "
 	sum := run(m, start+"; git lfs track '*.bin' >&2; seq 50000 > a.bin; git add -A; git commit -qm a; git push -q origin HEAD:cloop/x >&2; sha256sum a.bin").OK()
-	contains(t, r.git("show cloop/x:a.bin"), "oid sha256:"+sum[:64])
-	equal(t, "the content", run(m, start+"-b cloop/x; sha256sum a.bin").OK(), sum)
+	rig.Contains(t, r.git("show cloop/x:a.bin"), "oid sha256:"+sum[:64])
+	rig.Equal(t, "the content", run(m, start+"-b cloop/x; sha256sum a.bin").OK(), sum)
 }
 
 // Each voter dies in turn, so one death is that of the serving voter and one that of the leader.
@@ -146,8 +146,8 @@ func TestAnyVoterServes(t *testing.T) {
 	m.Open("end")
 	worker.Up()
 	m.Nodes[0].CLI("wait", id).OK()
-	equal(t, "branches", r.git("for-each-ref --format='%(refname:lstrip=3)' --sort=refname refs/heads/cloop | grep -vx "+id), "0\n1\n2\n3")
-	equal(t, "the result", r.git("rev-parse cloop/"+id), r.git("rev-parse cloop/3"))
+	rig.Equal(t, "branches", r.git("for-each-ref --format='%(refname:lstrip=3)' --sort=refname refs/heads/cloop | grep -vx "+id), "0\n1\n2\n3")
+	rig.Equal(t, "the result", r.git("rev-parse cloop/"+id), r.git("rev-parse cloop/3"))
 }
 
 // BenchmarkClone times git clone inside a run, and beside it straight from the forge.

@@ -40,9 +40,9 @@ func TestFetching(t *testing.T) {
 		"clone --depth 1 git@lab.test:group/sub/deep.git", "-c protocol.version=0 clone --depth 1 ssh://git@lab.test/group/sub/deep",
 		"clone --filter=blob:none ssh://git@lab.test:22/group/sub/deep",
 	} {
-		equal(t, how, b.sh(fmt.Sprintf("git %s %d; cd %[2]d; test ! -e .git/shallow || git fetch --unshallow; git rev-parse HEAD; git show HEAD~3:n", how, i)).OK(), r.git("rev-parse HEAD")+"\n37")
+		rig.Equal(t, how, b.sh(fmt.Sprintf("git %s %d; cd %[2]d; test ! -e .git/shallow || git fetch --unshallow; git rev-parse HEAD; git show HEAD~3:n", how, i)).OK(), r.git("rev-parse HEAD")+"\n37")
 	}
-	contains(t, b.audit(), "git.fetch lab lab.test/group/sub/deep [] objects")
+	rig.Contains(t, b.audit(), "git.fetch lab lab.test/group/sub/deep [] objects")
 }
 
 func TestNoSpellingEscapesAGrant(t *testing.T) {
@@ -58,14 +58,14 @@ func TestNoSpellingEscapesAGrant(t *testing.T) {
 		"hub.test/other/x/y": 403, "hub.test/Other/Missing": 404,
 	} {
 		status, said := b.request(http.MethodGet, path+refsOf, nil)
-		equal(t, path+": "+said, status, want)
+		rig.Equal(t, path+": "+said, status, want)
 	}
 	for _, path := range []string{"lab.test/spelt/in.git/HEAD", "lab.test/spelt/in.git/info/refs", "hub.test/api/v3/repos/other/x", "lab.test/spelt/in" + refsOf + "&service=git-receive-pack"} {
 		status, _ := b.request(http.MethodGet, path, nil)
-		equal(t, path, status, 404)
+		rig.Equal(t, path, status, 404)
 	}
 	b.sh("git clone https://lab.test/spelt/out").Exits(128, "no grant to read lab.test/spelt/out", "cloopd secret grant lab --project web --repos spelt/out")
-	equal(t, "requests for the other repository", reached.Load(), 0)
+	rig.Equal(t, "requests for the other repository", reached.Load(), 0)
 }
 
 func TestTheForgesRefusals(t *testing.T) {
@@ -87,7 +87,7 @@ func TestAPublicRepositoryStaysReachable(t *testing.T) {
 	r := b.create(t, "public/lib", "")
 	b.run.Spec.Network, b.env = policy.NetworkPublic, append(b.env, b.direct...)
 	b.sh("git clone -q https://hub.test/public/lib . && git fetch -q").OK()
-	contains(t, b.audit(), "without a credential")
+	rig.Contains(t, b.audit(), "without a credential")
 	r.unmoved(func() { b.sh("git push origin HEAD:cloop/x").Exits(128, "--repos public/lib --write") })
 }
 
@@ -96,18 +96,18 @@ func TestPushPolicy(t *testing.T) {
 	r := b.clone(hubHost, "policy/rw")
 	const commit = "echo x >> list; git commit -qam x; "
 	b.sh(commit + "git push -o note origin HEAD:cloop/a/b").OK()
-	equal(t, "the branch", r.git("rev-parse cloop/a/b"), b.sh("git rev-parse HEAD").OK())
-	contains(t, b.audit(), "git.push rw hub.test/policy/rw [] refs/heads/cloop/a/b to ")
+	rig.Equal(t, "the branch", r.git("rev-parse cloop/a/b"), b.sh("git rev-parse HEAD").OK())
+	rig.Contains(t, b.audit(), "git.push rw hub.test/policy/rw [] refs/heads/cloop/a/b to ")
 	for _, refs := range []string{"HEAD:main", "HEAD:cloop", "HEAD:refs/tags/v1", "HEAD:cloop/ok HEAD:cloopy/x", "HEAD:refs/notes/cloop/x"} {
 		b.rejected(r, commit+"git push origin "+refs, "outside the grant's branches")
 	}
 	b.rejected(r, "git push origin :cloop/a/b", "would be deleted")
 	b.rejected(b.create(t, "policy/ro", ""), commit+"git push https://hub.test/policy/ro HEAD:cloop/x", "is read-only", "--write")
-	contains(t, b.audit(), "git.push ro hub.test/policy/ro [the run's grant for hub.test/policy/ro is read-only]")
+	rig.Contains(t, b.audit(), "git.push ro hub.test/policy/ro [the run's grant for hub.test/policy/ro is read-only]")
 	for _, body := range []string{"", "zzzz", "0001", "0009hello0000", "000epush-cert\x000000", b.pushBody("cloop/../main", "")} {
 		r.unmoved(func() {
 			_, said := b.request(http.MethodPost, "hub.test/policy/rw/git-receive-pack", strings.NewReader(body))
-			equal(t, said, strings.Contains(said, "cannot be read") || strings.Contains(said, "not the full name"), true)
+			rig.Equal(t, said, strings.Contains(said, "cannot be read") || strings.Contains(said, "not the full name"), true)
 		})
 	}
 }
@@ -120,7 +120,7 @@ func TestPushScan(t *testing.T) {
 			const push, large = "; git push origin HEAD:cloop/x", "head -c 3000000 /dev/urandom > big; "
 			b.env = append(b.env, "KEY="+apiKey, "TOKEN="+token)
 			said := b.rejected(r, large+"mkdir d; echo $KEY > d/.env; git add -A; git commit -qm add; git tag added; git rm -q d/.env; git commit -qm drop"+push)
-			contains(t, said, b.sh(`printf 'API_KEY, in blob %.12s (d/.env) of commit %.12s' $(git rev-parse added:d/.env added)`).OK())
+			rig.Contains(t, said, b.sh(`printf 'API_KEY, in blob %.12s (d/.env) of commit %.12s' $(git rev-parse added:d/.env added)`).OK())
 			for script, says := range map[string]string{
 				"git commit -q --allow-empty -m $KEY" + push:                          "API_KEY, in commit",
 				"echo user:$TOKEN | base64 >> list; git commit -qam x" + push:         "forge, in blob",
@@ -134,12 +134,12 @@ func TestPushScan(t *testing.T) {
 			b.rejected(r, "git push origin HEAD:cloop/$KEY", "the name of a ref")
 
 			b.sh(large + "echo AKIA$(seq -s '' 10 17) > fixture; git add -A; git commit -qm clean" + push).OK()
-			equal(t, "the branch", r.git("rev-parse cloop/x"), b.sh("git rev-parse HEAD").OK())
+			rig.Equal(t, "the branch", r.git("rev-parse cloop/x"), b.sh("git rev-parse HEAD").OK())
 			b.with(func() { b.mode = policy.ScanShapes })
 			b.rejected(r, "echo AKIA$(seq -s '' 20 27) > fixture; git commit -qam shape"+push, "an AWS access key")
 			b.with(func() { b.mode = policy.ScanOff })
 			b.sh("echo $KEY >> list; git commit -qam off; git push origin HEAD:cloop/off").OK()
-			equal(t, "the branch", r.git("rev-parse cloop/off"), b.sh("git rev-parse HEAD").OK())
+			rig.Equal(t, "the branch", r.git("rev-parse cloop/off"), b.sh("git rev-parse HEAD").OK())
 		})
 	}
 }
@@ -159,13 +159,13 @@ func TestAThinPackIsCompletedFromTheForge(t *testing.T) {
 		return said
 	}
 	r.unmoved(func() {
-		contains(t, post(apiKey, "cloop/x"), "ng refs/heads/cloop/x it would publish a secret: API_KEY", "(list)")
+		rig.Contains(t, post(apiKey, "cloop/x"), "ng refs/heads/cloop/x it would publish a secret: API_KEY", "(list)")
 	})
-	contains(t, post("harmless", "cloop/x"), "ok refs/heads/cloop/x")
+	rig.Contains(t, post("harmless", "cloop/x"), "ok refs/heads/cloop/x")
 	r.git("config uploadpack.allowFilter false")
-	contains(t, post("another", "cloop/y"), "ok refs/heads/cloop/y")
+	rig.Contains(t, post("another", "cloop/y"), "ok refs/heads/cloop/y")
 	b.hook(t, r.name, func(_ http.ResponseWriter, r *http.Request) bool { r.Header.Del("Git-Protocol"); return false })
-	r.unmoved(func() { contains(t, post("a third", "cloop/z"), "ng refs/heads/cloop/z the pack is thin") })
+	r.unmoved(func() { rig.Contains(t, post("a third", "cloop/z"), "ng refs/heads/cloop/z the pack is thin") })
 }
 
 func TestAPushThatOutlivesItsClaim(t *testing.T) {
@@ -191,10 +191,10 @@ func TestAPushThatOutlivesItsClaim(t *testing.T) {
 				r.unmoved(func() { _, said = b.request(http.MethodPost, hubHost+"/"+r.name+"/git-receive-pack", body) })
 				return said
 			}
-			contains(t, post(func() {}, whole[200000:]+strings.Repeat("junk", 100000)), "bytes after its checksum")
-			contains(t, post(func() { b.with(func() { b.superseded = true }) }, whole[200000:]), "ng refs/heads/cloop/x the attempt has been superseded")
+			rig.Contains(t, post(func() {}, whole[200000:]+strings.Repeat("junk", 100000)), "bytes after its checksum")
+			rig.Contains(t, post(func() { b.with(func() { b.superseded = true }) }, whole[200000:]), "ng refs/heads/cloop/x the attempt has been superseded")
 			post(b.lose, "") // the client sends no more, and still the request ends
-			contains(t, b.audit(), "[the attempt has lost its claim or its grant hub]")
+			rig.Contains(t, b.audit(), "[the attempt has lost its claim or its grant hub]")
 		})
 	}
 }
@@ -207,7 +207,7 @@ func TestLFS(t *testing.T) {
 		git clone -qb cloop/x git@hub.test:lfs/rw.git .git/again; cd .git/again; git lfs install --local; git lfs pull; cmp a.bin ../../a.bin`).OK()
 	oid := b.sh("sha256sum a.bin").OK()[:64]
 	_, answer := b.request(http.MethodPost, "hub.test/lfs/rw.git/info/lfs/objects/batch", strings.NewReader(`{"operation":"download","objects":[{"oid":"`+oid+`","size":200000}]}`))
-	contains(t, answer, b.door.URL)
+	rig.Contains(t, answer, b.door.URL)
 	lacks(t, answer, storeKey, storeHost)
 
 	stored := func(content string) bool {
@@ -215,17 +215,17 @@ func TestLFS(t *testing.T) {
 		return ok
 	}
 	b.create(t, "lfs/ro", "").unmoved(func() {
-		contains(t, b.sh("git push https://hub.test/lfs/ro HEAD:cloop/x 2>&1").Exits(1).Out(), "read-only")
+		rig.Contains(t, b.sh("git push https://hub.test/lfs/ro HEAD:cloop/x 2>&1").Exits(1).Out(), "read-only")
 	})
 	leaky := strings.Repeat("x", 64<<10-9) + apiKey + "\n"
 	rig.Check(t, os.WriteFile(b.work+"/b.bin", []byte(leaky), 0o600))
 	r.unmoved(func() {
-		contains(t, b.sh("git add -A; git commit -qm key; git push origin HEAD:cloop/x 2>&1").Exits(1).Out(), "API_KEY, in LFS object")
+		rig.Contains(t, b.sh("git add -A; git commit -qm key; git push origin HEAD:cloop/x 2>&1").Exits(1).Out(), "API_KEY, in LFS object")
 	})
 	b.with(func() { b.superseded = true })
 	_, answer = b.request(http.MethodPut, fmt.Sprintf("hub.test/lfs/rw.git/info/lfs/objects/%x/4", sha256.Sum256([]byte("late"))), strings.NewReader("late"))
-	contains(t, answer, "superseded")
-	equal(t, "a refused object is stored", stored(leaky) || stored("late"), false)
+	rig.Contains(t, answer, "superseded")
+	rig.Equal(t, "a refused object is stored", stored(leaky) || stored("late"), false)
 }
 
 func (b *bed) relay(address string) *gitproxy.Relay {
@@ -239,31 +239,31 @@ func TestAGitHubApp(t *testing.T) {
 	b := newBed(t, grant("app", policy.SecretGitHubApp, hubHost, writing("acme/*")))
 	r := b.clone(hubHost, "acme/app")
 	b.sh("echo x >> list; git commit -qam x; git push origin HEAD:cloop/k3f9x2").OK()
-	equal(t, "the branch", r.git("rev-parse cloop/k3f9x2"), b.sh("git rev-parse HEAD").OK())
+	rig.Equal(t, "the branch", r.git("rev-parse cloop/k3f9x2"), b.sh("git rev-parse HEAD").OK())
 	b.sh("git ls-remote https://hub.test/acme/apart").Exits(128, "not installed")
 
 	relay := b.relay("https://hub.test/acme/app")
 	_, err := relay.PullRequest(t.Context())
-	contains(t, fmt.Sprint(err), "did not ask for a pull request")
+	rig.Contains(t, fmt.Sprint(err), "did not ask for a pull request")
 	b.run.Spec = policy.Spec{Argv: []string{"fix", apiKey}, PullRequest: true, Workspace: policy.Workspace{Repo: "https://hub.test/acme/app.git", Ref: "release"}}
 	for range 2 {
-		equal(t, "the pull request", must(relay.PullRequest(t.Context())), "https://hub.test/acme/app/pull/1")
+		rig.Equal(t, "the pull request", must(relay.PullRequest(t.Context())), "https://hub.test/acme/app/pull/1")
 	}
-	contains(t, b.hub.proposals("acme/app"), "base:release", "head:cloop/k3f9x2", "title:cloopd: fix [redacted API_KEY]")
+	rig.Contains(t, b.hub.proposals("acme/app"), "base:release", "head:cloop/k3f9x2", "title:cloopd: fix [redacted API_KEY]")
 	_, err = b.relay("https://hub.test/acme/other").PullRequest(t.Context())
-	contains(t, fmt.Sprint(err), "did not ask for a pull request")
+	rig.Contains(t, fmt.Sprint(err), "did not ask for a pull request")
 
 	b.lose()
 	rig.Eventually(t, "the tokens are revoked", func() bool { return !strings.Contains(b.hub.tokens("app"), "false") })
-	equal(t, "tokens", b.hub.tokens("app"), "[app] map[contents:read metadata:read] revoked=true\n[app] map[contents:write metadata:read] revoked=true\n"+
+	rig.Equal(t, "tokens", b.hub.tokens("app"), "[app] map[contents:read metadata:read] revoked=true\n[app] map[contents:write metadata:read] revoked=true\n"+
 		"[app] map[contents:read metadata:read pull_requests:write] revoked=true\n")
 }
 
 func TestAMergeRequest(t *testing.T) {
 	b := newBed(t, grant("lab", policy.SecretGit, labHost, writing("merge/**")))
 	b.run.Spec = policy.Spec{Argv: []string{"fix"}, PullRequest: true, Workspace: policy.Workspace{Repo: "https://lab.test/merge/sub/a", Ref: "v1.0"}}
-	equal(t, "the merge request", must(b.relay(b.run.Spec.Workspace.Repo).PullRequest(t.Context())), "https://lab.test/merge/sub/a/-/merge_requests/1")
-	contains(t, b.hub.proposals("merge/sub/a"), "source_branch:cloop/k3f9x2", "target_branch:main")
+	rig.Equal(t, "the merge request", must(b.relay(b.run.Spec.Workspace.Repo).PullRequest(t.Context())), "https://lab.test/merge/sub/a/-/merge_requests/1")
+	rig.Contains(t, b.hub.proposals("merge/sub/a"), "source_branch:cloop/k3f9x2", "target_branch:main")
 }
 
 func TestTheRelayServesOnlyWhoHasItsKey(t *testing.T) {
@@ -272,7 +272,7 @@ func TestTheRelayServesOnlyWhoHasItsKey(t *testing.T) {
 	relay := b.relay("https://hub.test/relay/a")
 	b.sh("git ls-remote "+relay.URL).Exits(128, "the node's own git")
 	b.env = append(b.env, relay.Env...)
-	contains(t, b.sh("git ls-remote "+relay.URL).OK(), "refs/heads/main")
+	rig.Contains(t, b.sh("git ls-remote "+relay.URL).OK(), "refs/heads/main")
 }
 
 func TestTheNodesOwnGit(t *testing.T) {
@@ -284,7 +284,7 @@ func TestTheNodesOwnGit(t *testing.T) {
 	req := workspace.Request{Project: "p", Attempt: "a", Workspace: policy.Workspace{Kind: policy.WorkspaceGit, Repo: address}}
 	rig.Check(t, store.FetchBy(t.Context(), &req, route))
 	tree := must(store.Prepare(t.Context(), req))
-	equal(t, "origin", rig.Sh(t, tree.Dir, "git remote get-url origin"), address)
+	rig.Equal(t, "origin", rig.Sh(t, tree.Dir, "git remote get-url origin"), address)
 	push := func(content string) error {
 		rig.Sh(t, tree.Dir, "echo "+content+" > new")
 		changes := must(tree.Collect(t.Context(), b.work+"/bundle", workspace.CollectOptions{MaxBytes: 1 << 20}))
@@ -292,13 +292,13 @@ func TestTheNodesOwnGit(t *testing.T) {
 	}
 	for _, content := range []string{"one attempt", "the next"} {
 		rig.Check(t, push(content))
-		equal(t, "the file", r.git("show cloop/x:new"), content)
+		rig.Equal(t, "the file", r.git("show cloop/x:new"), content)
 	}
 	fails := func(content, says string, worthRepeating bool) {
 		r.unmoved(func() {
 			err := push(content)
-			contains(t, fmt.Sprint(err), says)
-			equal(t, "worth repeating", policy.Refused(err, policy.Unavailable), worthRepeating)
+			rig.Contains(t, fmt.Sprint(err), says)
+			rig.Equal(t, "worth repeating", policy.Refused(err, policy.Unavailable), worthRepeating)
 		})
 	}
 	fails(apiKey, "API_KEY, in blob", false)

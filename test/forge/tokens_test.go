@@ -64,7 +64,7 @@ func TestAppTokens(t *testing.T) {
 		rig.Check(t, err)
 		time.Sleep(49 * time.Minute)
 		h.use(t)
-		equal(t, "before the margin", h.tokens("tool"), live)
+		rig.Equal(t, "before the margin", h.tokens("tool"), live)
 		time.Sleep(2 * time.Minute)
 		var burst sync.WaitGroup
 		for range 20 {
@@ -72,29 +72,29 @@ func TestAppTokens(t *testing.T) {
 		}
 		burst.Wait()
 		synctest.Wait()
-		equal(t, "while a request has the old one", h.tokens("tool"), live+live)
+		rig.Equal(t, "while a request has the old one", h.tokens("tool"), live+live)
 		release()
 		synctest.Wait()
-		equal(t, "after that request", h.tokens("tool"), dead+live)
+		rig.Equal(t, "after that request", h.tokens("tool"), dead+live)
 		h.end()
 		synctest.Wait()
-		equal(t, "after the lease", h.tokens("tool"), dead+dead)
+		rig.Equal(t, "after the lease", h.tokens("tool"), dead+dead)
 		h.fails(t, "has ended")
 	})
 	withHolder(t, "Close revokes", func(t *testing.T, h *holder) {
 		h.use(t)
 		h.Close()
-		equal(t, "tokens", h.tokens("tool"), dead)
+		rig.Equal(t, "tokens", h.tokens("tool"), dead)
 	})
 	withHolder(t, "a wider token is revoked unused", func(t *testing.T, h *holder) {
 		h.widen = true
 		h.fails(t, "wider")
-		contains(t, h.tokens("tool"), "revoked=true")
+		rig.Contains(t, h.tokens("tool"), "revoked=true")
 	})
 	withHolder(t, "not installed", func(t *testing.T, h *holder) {
 		for _, repo := range [][2]string{{"acme", "apart"}, {"other", "tool"}} {
 			_, _, err := h.take(repo[0], repo[1])
-			equal(t, "not installed", errors.Is(err, github.ErrNotInstalled), true)
+			rig.Equal(t, "not installed", errors.Is(err, github.ErrNotInstalled), true)
 		}
 	})
 	for _, skew := range []time.Duration{-3 * time.Hour, 3 * time.Hour} {
@@ -102,24 +102,24 @@ func TestAppTokens(t *testing.T) {
 			h.skew = skew
 			first := h.use(t)
 			time.Sleep(55 * time.Minute)
-			equal(t, "renewed", h.use(t) != first, true)
+			rig.Equal(t, "renewed", h.use(t) != first, true)
 		})
 	}
 	withHolder(t, "a short rate limit is waited out", func(t *testing.T, h *holder) {
 		h.limitedUntil, h.secondary = h.now().Add(5*time.Second), true
 		h.use(t)
-		equal(t, "calls: the refused one, two pages and the token", h.calls, 4)
+		rig.Equal(t, "calls: the refused one, two pages and the token", h.calls, 4)
 	})
 	withHolder(t, "a long rate limit is kept to, with the old token while it lasts", func(t *testing.T, h *holder) {
 		first := h.use(t)
 		h.limitedUntil, h.calls = h.now().Add(70*time.Minute), 0
 		for range 3 {
 			time.Sleep(19 * time.Minute)
-			equal(t, "token", h.use(t), first)
+			rig.Equal(t, "token", h.use(t), first)
 		}
 		time.Sleep(5 * time.Minute)
 		h.fails(t, "rate limit")
-		equal(t, "calls during the limit", h.calls, 1)
+		rig.Equal(t, "calls during the limit", h.calls, 1)
 		time.Sleep(9 * time.Minute)
 		h.use(t)
 	})
