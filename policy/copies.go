@@ -27,3 +27,15 @@ func Keepers(nodes []*Node, project string, origin NodeID) []*Node {
 	})
 	return keepers
 }
+
+// InputExposed reports whether a run that is at work could not start again if its node died while a roaming one was away, as those often are.
+func (r *Run) InputExposed(roster *Roster) bool {
+	a := r.Current()
+	if a == nil || len(r.InputHolders) < Copies {
+		return false
+	}
+	return !slices.ContainsFunc(r.InputHolders, func(id NodeID) bool {
+		n := roster.Node(id)
+		return id != a.Node && n != nil && !n.Facts.Roaming
+	})
+}

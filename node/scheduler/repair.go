@@ -118,8 +118,12 @@ func (t *term) repairPiece(c custody, r *policy.Run, piece consensus.Held) (err 
 			staying++
 		}
 	}
+	wanted := policy.Copies
+	if piece.Attempt == 0 && r.InputExposed(roster) {
+		wanted++
+	}
 	for _, keeper := range policy.Keepers(c.Nodes, r.Project.ID, r.Caller.Node) {
-		if staying >= policy.Copies || len(req.From) == 0 || !c.Alive[keeper.ID] || slices.Contains(piece.Holders, keeper.ID) {
+		if staying >= wanted || len(req.From) == 0 || !c.Alive[keeper.ID] || slices.Contains(piece.Holders, keeper.ID) {
 			continue
 		}
 		ctx, cancel := t.mesh.WhileAlive(t.ctx, keeper.ID)

@@ -164,7 +164,7 @@ func (t *term) absorb(runs []*policy.Run) {
 		if !r.State.Active() {
 			delete(t.renewed, r.ID)
 		}
-		if len(t.peers) > 1 && slices.ContainsFunc(consensus.Pieces(r), t.atRisk) {
+		if len(t.peers) > 1 && (slices.ContainsFunc(consensus.Pieces(r), t.atRisk) || r.InputExposed(t.roster)) {
 			t.scarce[r.ID] = true
 		}
 	}

@@ -89,7 +89,7 @@ func TestAttachRefusals(t *testing.T) {
 	admins, own := a.Detach("echo up; sleep 600", "--node", "b"), b.Detach("echo up; sleep 600", "--node", "b")
 	a.AwaitLog(admins, "up")
 	a.CLI("attach", admins, "--", "true").As(nobody, nobody).Exits(125, "neither an admin nor in its project")
-	b.CLI("attach", admins, "--", "true").Exits(125, "neither an admin nor in its project") // root on the worker that runs it
+	b.CLI("attach", admins, "--", "true").Exits(125, "not an admin") // root on the worker that runs it
 	equal(t, "audit rows", len(sessions(a)), 0)
 
 	// What cannot be audited does not open.

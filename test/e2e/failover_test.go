@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -261,8 +262,20 @@ func TestSubmitterAndExecutorBothGo(t *testing.T) {
 	laptop, repo := m.Add("laptop").Enter(false, "--roaming", "--slots", "0"), repository(t)
 	m.Settle()
 	rig.Sh(t, repo, "echo uncommitted > wip")
+	// The worst case is that the run goes to the node that has the second copy of its input.
+	laptop.CLI("run", "--", "true").In(repo).OK()
+	keeper := m.Node(laptop.Show("last").InputCopies[1])
+	for _, n := range m.Running(keeper, laptop) {
+		keeper.CLI("node", "cordon", n.Name).OK()
+	}
 	id := laptop.CLI("run", "-d", "--", "sh", "-c", announce+m.Gate("go")+"; cp wip made").In(repo).OK()
 	executor := laptop.AwaitLog(id, "attempt 1")
+	for _, n := range m.Running(keeper, laptop) {
+		keeper.CLI("node", "uncordon", n.Name).OK()
+	}
+	laptop.AwaitRun(id, "has its input elsewhere too", func(run *api.Run) bool {
+		return slices.ContainsFunc(run.InputCopies, func(name string) bool { return name != laptop.Name && name != executor.Name })
+	})
 	laptop.PowerOff()
 	executor.PowerOff()
 	other := m.Running()[0]
