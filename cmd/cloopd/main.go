@@ -33,7 +33,7 @@ func (s exitStatus) Error() string { return fmt.Sprintf("exit %d", int(s)) }
 func main() {
 	shim.Main()
 	c := &cli{console: newConsole(), ctx: context.Background()}
-	cmd, err := c.root().ExecuteC()
+	cmd, err := c.root(slices.Concat(os.Args, []string{""})[1]).ExecuteC()
 	status, bare := errors.AsType[exitStatus](err)
 	if err != nil && !bare {
 		c.report(err)
@@ -49,7 +49,41 @@ func main() {
 	os.Exit(int(status))
 }
 
-func (c *cli) root() *cobra.Command {
+// maker makes the command of that name.
+type maker struct {
+	name string
+	make func() *cobra.Command
+}
+
+// group is the commands under one title of the help.
+type group struct {
+	title  string
+	makers []maker
+}
+
+func (c *cli) groups() []group {
+	return []group{
+		{"Runs:", []maker{{"run", c.runCommand}, {"ps", c.psCommand}, {"show", c.showCommand}, {"logs", c.logsCommand}, {"attach", c.attachCommand}, {"wait", c.waitCommand}, {"stop", c.stopCommand}, {"retry", c.retryCommand}, {"quarantine", c.quarantineCommand}}},
+		{"Results:", []maker{{"fetch", c.fetchCommand}, {"diff", c.diffCommand}, {"apply", c.applyCommand}, {"get", c.getCommand}}},
+		{"Agents:", []maker{{"task", c.taskCommand}, {"feature", c.featureCommand}, {"mcp", c.mcpCommand}}},
+		{"What runs may have:", []maker{{"executor", c.executorCommand}, {"project", c.projectCommand}, {"secret", c.secretCommand}, {"grant", c.grantCommand}, {"lease", c.leaseCommand}, {"egress", c.egressCommand}}},
+		{"Who may do what:", []maker{{"whoami", c.whoamiCommand}, {"token", c.tokenCommand}, {"person", c.personCommand}}},
+		{"The mesh:", []maker{{"dev", c.devCommand}, {"up", c.upCommand}, {"invite", c.inviteCommand}, {"status", c.statusCommand}, {"ui", c.uiCommand}, {"node", c.nodeCommand}, {"mesh", c.meshCommand}, {"audit", c.auditCommand}, {"gc", c.gcCommand}}},
+		{"Upkeep:", []maker{{"install", c.installCommand}, {"doctor", c.doctorCommand}, {"release", c.releaseCommand}}},
+		{"Pools:", []maker{{"pool", c.poolCommand}, {"runner", c.runnerCommand}, {"controller", c.controllerCommand}}},
+		{"", []maker{{"version", c.versionCommand}}},
+	}
+}
+
+func (c *cli) versionCommand() *cobra.Command {
+	return command("version", "Print the version", 0, 0, func([]string) error {
+		b := ownBuild()
+		return c.show(b, func() { fmt.Printf("cloopd %s %s, build %d\n", b.Version, b.Platform, b.Number) })
+	})
+}
+
+// root holds only the command that the first argument names, if it names one: making them all takes a fifth of a start.
+func (c *cli) root(first string) *cobra.Command {
 	cobra.EnableCommandSorting = false
 	root := &cobra.Command{
 		Use:   "cloopd",
@@ -61,29 +95,22 @@ func (c *cli) root() *cobra.Command {
 	root.PersistentFlags().StringVar(&c.dir, "dir", os.Getenv("CLOOP_DIR"), "the node's data `folder` (or CLOOP_DIR)")
 	root.PersistentFlags().BoolVar(&c.json, "json", false, "report in JSON")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return misuse(cmd, "%v", err) })
-	for _, group := range []struct {
-		title    string
-		commands []*cobra.Command
-	}{
-		{"Runs:", []*cobra.Command{c.runCommand(), c.psCommand(), c.showCommand(), c.logsCommand(), c.attachCommand(), c.waitCommand(), c.stopCommand(), c.retryCommand(), c.quarantineCommand()}},
-		{"Results:", []*cobra.Command{c.fetchCommand(), c.diffCommand(), c.applyCommand(), c.getCommand()}},
-		{"Agents:", []*cobra.Command{c.taskCommand(), c.featureCommand(), c.mcpCommand()}},
-		{"What runs may have:", []*cobra.Command{c.executorCommand(), c.projectCommand(), c.secretCommand(), c.grantCommand(), c.leaseCommand(), c.egressCommand()}},
-		{"Who may do what:", []*cobra.Command{c.whoamiCommand(), c.tokenCommand(), c.personCommand()}},
-		{"The mesh:", []*cobra.Command{c.devCommand(), c.upCommand(), c.inviteCommand(), c.statusCommand(), c.uiCommand(), c.nodeCommand(), c.meshCommand(), c.auditCommand(), c.gcCommand()}},
-		{"Upkeep:", []*cobra.Command{c.installCommand(), c.doctorCommand(), c.releaseCommand()}},
-		{"Pools:", []*cobra.Command{c.poolCommand(), c.runnerCommand(), c.controllerCommand()}},
-	} {
-		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
-		for _, cmd := range group.commands {
-			cmd.GroupID = group.title
-			root.AddCommand(cmd)
+	groups := c.groups()
+	named := slices.ContainsFunc(groups, func(g group) bool {
+		return slices.ContainsFunc(g.makers, func(m maker) bool { return m.name == first })
+	})
+	for _, g := range groups {
+		if g.title != "" {
+			root.AddGroup(&cobra.Group{ID: g.title, Title: g.title})
+		}
+		for _, m := range g.makers {
+			if !named || m.name == first {
+				cmd := m.make()
+				cmd.GroupID = g.title
+				root.AddCommand(cmd)
+			}
 		}
 	}
-	root.AddCommand(command("version", "Print the version", 0, 0, func([]string) error {
-		b := ownBuild()
-		return c.show(b, func() { fmt.Printf("cloopd %s %s, build %d\n", b.Version, b.Platform, b.Number) })
-	}))
 	return root
 }
 
