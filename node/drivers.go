@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/cloopd/cloopd/consensus"
@@ -28,7 +29,8 @@ func (d *daemon) openDrivers() error {
 	if err != nil {
 		return err
 	}
-	d.sandbox = sandbox.New(sandbox.Config{Dir: scratch, Hide: d.Hide, Expose: d.config.Expose})
+	secrets := slices.DeleteFunc([]string{d.config.APIKey, d.config.OIDCSecretFile}, func(path string) bool { return path == "" })
+	d.sandbox = sandbox.New(sandbox.Config{Dir: scratch, Hide: d.Hide, Secrets: secrets, Expose: d.config.Expose})
 	plain, engine := process.New(), d.config.Engine
 	shelf := harness.New(d.dir.Path(datadir.HarnessesDir), drivers.HostPath(), d.config.InstallHarness, d.Log)
 	d.offers = &executor.Offers{Log: d.Log, Harnesses: shelf, Driver: func(def policy.ExecutorDef) (driver drivers.Driver, forbidden string) {

@@ -119,12 +119,12 @@ func TestSandboxHidesDataFolders(t *testing.T) {
 	t.Parallel()
 	root, link := publicDir(t), filepath.Join(publicDir(t), "link")
 	must(t, os.Symlink(root, link))
-	for _, name := range []string{"set/a", "data/key", "data/objects/pack", ".netrc", ".ssh/id"} {
+	for _, name := range []string{"set/a", "data/key", "data/objects/pack", ".netrc", ".ssh/id", "tls.key"} {
 		writeFile(t, filepath.Join(root, name), name+"\n", 0o666)
 	}
-	b := sandboxBed(t, sandbox.Config{Expose: []string{link, root + "/data/key"}, Hide: []string{link + "/data", root + "/not-yet"}})
+	b := sandboxBed(t, sandbox.Config{Expose: []string{link, root + "/data/key"}, Hide: []string{link + "/data", root + "/not-yet"}, Secrets: []string{link + "/tls.key"}})
 	b.expect(drivers.Job{ReadOnly: []string{link + "/data/objects"}, Argv: sh(fmt.Sprintf(`cd %s || exit
-		cat set/a data/key data/objects/pack .netrc .ssh/id
+		cat set/a data/key data/objects/pack .netrc .ssh/id tls.key
 		for f in set/a set/new data/new data/objects/pack; do (echo >>$f) && echo wrote $f; done; :`, link))},
 		"set/a\ndata/objects/pack\n")
 }

@@ -26,7 +26,7 @@ type driver struct {
 
 // New returns the sandbox driver, having made one box to see that it works.
 func New(config Config) drivers.Driver {
-	d := &driver{view: newView(config.Hide), cgroups: cgroup.Detect()}
+	d := &driver{view: newView(config.Hide, config.Secrets...), cgroups: cgroup.Detect()}
 	d.unenforced = drivers.LackOfVaults(d.cgroups.Unenforced)
 	if err := d.setUp(config); err != nil {
 		d.unavailable = err.Error()

@@ -13,6 +13,8 @@ type Config struct {
 	Dir string
 	// Hide lists data folders that no box shows, even below an exposed or system path.
 	Hide []string
+	// Secrets lists files that are covered wherever they lie.
+	Secrets []string
 	// Expose lists further host files and folders that every box shows, read-only.
 	Expose []string
 }

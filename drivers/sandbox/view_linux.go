@@ -41,10 +41,13 @@ type view struct {
 	secrets []string
 }
 
-func newView(hide []string) *view {
+func newView(hide []string, secrets ...string) *view {
 	v := &view{aliases: map[string]string{}, secrets: systemSecrets()}
 	for _, path := range hide {
 		v.hidden = append(v.hidden, resolve(path))
+	}
+	for _, path := range secrets {
+		v.secrets = append(v.secrets, resolve(path))
 	}
 	for _, path := range systemPaths() {
 		_ = v.add(path) // no host has them all
