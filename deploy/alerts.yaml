@@ -8,10 +8,10 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "No node has a quorum, so no run starts or finishes. cloopd status names the missing voters."}
       - alert: CloopNodeUnreachable
-        expr: max by (job) (cloop_nodes{state="unreachable"}) > 0
+        expr: sum by (job) (max by (job, state) (cloop_nodes{state=~"unreachable|degraded"})) > 0
         for: 10m
         labels: {severity: warning}
-        annotations: {summary: "{{ $value }} unreachable. cloopd status names the nodes."}
+        annotations: {summary: "{{ $value }} unreachable or degraded. cloopd status names the nodes."}
       - alert: CloopDiskFull
         expr: cloop_disk_full == 1
         for: 5m

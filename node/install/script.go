@@ -18,6 +18,7 @@ const scriptText = "#!/bin/sh\n" + header + `### BEGIN INIT INFO
 PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 binary=%s dir=%s group=%s user=` + account + `
 pidfile=/run/cloopd.pid
+unset CLOOP_JOIN
 
 running() { [ -s $pidfile ] && grep -qs supervise "/proc/$(cat $pidfile)/cmdline"; }
 as_user() { su -s /bin/sh -c "$1" $user; }

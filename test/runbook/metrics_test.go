@@ -3,6 +3,7 @@
 package runbook
 
 import (
+	"encoding/json"
 	"net"
 	"os/exec"
 	"path/filepath"
@@ -26,8 +27,14 @@ func TestAlerts(t *testing.T) {
 	rig.Check(t, err)
 	address := free.Addr().String()
 	rig.Check(t, free.Close())
-	a := rig.Start(t, 1, 0, "--api-listen", address).Node("a")
-	a.CLI("run", "--", "true").OK()
+	m, repo := rig.Start(t, 1, 0, "--api-listen", address, "--log-json"), rig.TempDir(t)
+	a, b := m.Node("a"), m.Add("b").Enter(false, "--slots", "0")
+	m.Settle()
+	rig.Sh(t, repo, "git init -q; echo one >file")
+	b.CLI("run", "--", "sh", "-c", "echo two >file").In(repo).OK()
+	var first struct{ Level string }
+	rig.Check(t, json.NewDecoder(strings.NewReader(a.Log())).Decode(&first))
+	rig.Equal(t, "the first line of the log", first.Level, "INFO")
 	curl := func(path string, args ...string) *rig.Command {
 		return rig.Exec(t, ".", "curl", append(args, "--silent", "--fail", "--noproxy", "*", "--cacert", filepath.Join(a.Dir, "api.crt"), "https://"+address+path)...)
 	}
@@ -37,6 +44,7 @@ func TestAlerts(t *testing.T) {
 	token := a.CLI("token", "create", "prometheus", "--role", "viewer").OK()
 	served := curl("/metrics", "--header", "@-").Input("Authorization: Bearer "+token).OK() + "\n"
 
+	rig.Contains(t, served, `cloop_attempts_total{driver="sandbox",state="exited"} 1`, `cloop_write_backs_total{refused="false"}`, "cloop_transfers_total{", "cloop_transfer_bytes_total{")
 	names, page := regexp.MustCompile(`cloop_\w+`), read(t, "docs/metrics.md")
 	for _, name := range names.FindAllString(read(t, "deploy/alerts.yaml"), -1) {
 		if !strings.Contains(served, name+" ") && !strings.Contains(served, name+"{") {

@@ -169,7 +169,8 @@ func TestFullDisk(t *testing.T) {
 
 	rig.Contains(t, says(page.next(inside)), "degraded")
 	rig.Contains(t, says(page.next(inside)), "disk")
-	page.next(inside).OK()
-	page.next(inside).OK()
+	for range 3 {
+		page.next(inside).OK()
+	}
 	rig.Eventually(t, "a takes work again", func() bool { return inside.CLI("run", "--", "true").Code() == 0 })
 }
