@@ -26,6 +26,8 @@ type Exit struct {
 	Fenced      bool `json:"fenced,omitempty"`
 	// Lapsed is set if the workload was killed at its lease's KillAt.
 	Lapsed bool `json:"lapsed,omitempty"`
+	// Vanished is set if the box was taken from under the workload, as an evicted Pod is.
+	Vanished bool `json:"vanished,omitempty"`
 	// Message is one line for the user where the code alone does not explain the end.
 	Message string `json:"message,omitempty"`
 	// Failure is set if the box could not be made.

@@ -127,6 +127,10 @@ func TestPodOutlivesItsStream(t *testing.T) {
 
 func TestPodChangesAreBounded(t *testing.T) {
 	onPods(t, func(b bed) {
-		b.expectOutOfDisk(drivers.Job{Workspace: b.folder()}, `fill f 5`, drivers.CodeFailure)
+		dir := b.folder()
+		b.expectOutOfDisk(drivers.Job{Workspace: dir}, `touch a-first; fill f 5`, drivers.CodeFailure)
+		if left, err := os.ReadDir(dir); err != nil || len(left) > 0 {
+			b.Errorf("a part of the changes came back: %v, %v", left, err)
+		}
 	})
 }

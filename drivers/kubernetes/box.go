@@ -118,9 +118,7 @@ func (b *box) work(s *session, hangUp func()) (exit drivers.Exit, whole bool) {
 	}
 	defer time.AfterFunc(changesPatience, hangUp).Stop()
 	limit := cmp.Or(b.Job.Limits.Disk, maxChanges)
-	switch err := s.Collect(func(r io.Reader) error {
-		return tree.Unpack(r, b.Job.Workspace, tree.Terms{Owner: b.Owner, Limit: int64(limit)})
-	}); {
+	switch err := tree.UnpackWhole(s.Collect, b.Job.Dir, b.Job.Workspace, tree.Terms{Owner: b.Owner, Limit: int64(limit)}); {
 	case errors.Is(err, tree.ErrTooLarge):
 		exit = drivers.Failed(fmt.Errorf("out of disk: the changed files are more than the limit of %v; raise it with --disk", limit))
 		exit.OutOfDisk, exit.Message = true, exit.Failure
@@ -158,6 +156,7 @@ func (s *session) epitaph(limits policy.Limits) drivers.Exit {
 	case ended != nil:
 		exit.OutOfMemory, why = ended.Reason == "OOMKilled", fmt.Sprintf("its init ended with %d (%s)", ended.ExitCode, ended.Reason)
 	}
+	exit.Vanished = !exit.OutOfDisk && !exit.OutOfMemory
 	exit.Message = policy.Note("the Pod ended, and the run's files with it: " + why)
 	return exit
 }

@@ -56,7 +56,9 @@ func (k *keeper) pass(ctx context.Context) {
 	if t == nil {
 		free, stuck := k.tidy(ctx)
 		t = cmp.Or(k.scale(ctx, free), stuck)
-		k.trimClaims(ctx, k.maxVolumes())
+		if k.Spec.Cache == nil || k.maxVolumes() > 0 { // a pool that is paused with maxRunners: 0 keeps its caches
+			k.trimClaims(ctx, k.maxVolumes())
+		}
 	}
 	k.report(ctx, t)
 }
@@ -222,8 +224,12 @@ func (k *keeper) report(ctx context.Context, t *trouble) {
 	if ready.LastTransitionTime = was.LastTransitionTime; was.Status != ready.Status {
 		ready.LastTransitionTime = time.Now().UTC().Truncate(time.Second)
 	}
-	next := status{ObservedGeneration: k.Generation, Volumes: len(k.claims), Conditions: []condition{ready}}
-	if next.count(k.demand); !reflect.DeepEqual(next, k.Status) {
+	next := k.Status // the counts stand while the mesh cannot be asked
+	if ready.Reason != "MeshUnavailable" && ready.Reason != "NoCredential" {
+		next = status{}
+		next.count(k.demand)
+	}
+	if next.ObservedGeneration, next.Volumes, next.Conditions = k.Generation, len(k.claims), []condition{ready}; !reflect.DeepEqual(next, k.Status) {
 		k.warn(k.client.Patch(ctx, poolStatus, k.Name, kube.Object{"status": next}))
 	}
 }

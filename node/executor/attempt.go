@@ -234,6 +234,8 @@ func (a *attempt) outcomeOf(exit drivers.Exit) *policy.Outcome {
 		out.State = policy.Killed
 	case exit.Signal != 0 && a.superseded.Err() != nil:
 		out.State, out.Reason = policy.Killed, "killed, since its claim had ended"
+	case exit.Vanished && stop == nil:
+		out.State = policy.Lost
 	// A workload may outlive an interrupt, and end later for reasons of its own.
 	case stop != nil && (stop.Signal != policy.Interrupt || exit.Code == policy.ExitSignal+stop.Signal.Number()):
 		out.State, out.Reason = policy.Killed, "stopped by "+stop.By

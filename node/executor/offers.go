@@ -157,7 +157,7 @@ func (o *Offers) watch(ctx context.Context, offer *offer, d Detector, detected c
 		return retryEvery
 	}
 	for ok := true; ok; ok = host.Sleep(ctx, pause()) {
-		if was := offer.driver.Capabilities(); was.Unavailable != "" || was.Isolation.Verdict == policy.Unverified || time.Since(looked) > detectEvery {
+		if was := offer.driver.Capabilities(); was.Unavailable != "" || was.Isolation.Verdict == policy.Unverified || was.NetworkPolicy == policy.Unproven || time.Since(looked) > detectEvery {
 			d.Detect(ctx)
 			looked = time.Now()
 			wake(detected)

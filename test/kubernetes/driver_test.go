@@ -74,7 +74,7 @@ func TestRuns(t *testing.T) {
 
 	t.Run("together", func(t *testing.T) {
 		for name, test := range map[string]func(bed){
-			"dirty checkout": testDirtyCheckout, "door, secrets and attach": testDoor, "refusals": testRefusals, "no start": testNoStart, "stop": testStop,
+			"dirty checkout": testDirtyCheckout, "door, secrets and attach": testDoor, "refusals": testRefusals, "no start": testNoStart, "stop": testStop, "deleted": testDeleted,
 		} {
 			t.Run(name, func(t *testing.T) { t.Parallel(); test(b.in(t)) })
 		}
@@ -132,6 +132,14 @@ func testStop(b bed) {
 	b.CLI("stop", "--kill", id).OK()
 	b.CLI("wait", id).Exits(137)
 	rig.Equal(b.TB, "the work of a killed run", rig.Sh(b.TB, repo, "git show "+b.CLI("fetch", id).In(repo).OK()+":work"), "half")
+}
+
+func testDeleted(b bed) {
+	id := b.Detach(`echo attempt $CLOOP_ATTEMPT; [ $CLOOP_ATTEMPT = 2 ] || sleep 600`, "--executor", "pods")
+	b.AwaitLog(id, "attempt 1")
+	b.kubectl("delete", "pod", "--now", "--wait=false", b.podOf(id)).OK()
+	b.CLI("wait", id).OK()
+	rig.Contains(b.TB, b.Show(id).Attempts[0].Lost, "the Pod ended")
 }
 
 func testRefusals(b bed) {

@@ -2,11 +2,13 @@ package tree
 
 import (
 	"archive/tar"
+	"bufio"
 	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"time"
@@ -36,6 +38,43 @@ func Unpack(r io.Reader, dir string, terms Terms) error {
 		return err
 	}
 	defer root.Close()
+	return eachEntry(r, terms, func(h *tar.Header, content io.Reader) error {
+		err := unpackEntry(root, h, content)
+		if owner := terms.Owner; err == nil && owner != nil && h.Typeflag != typeRemoved {
+			err = root.Lchown(h.Name, owner.UID, owner.GID)
+		}
+		return err
+	})
+}
+
+// UnpackWhole is Unpack for a stream that may be cut or too large, and then changes nothing. Receive passes the
+// stream to its argument, and says whether it was whole. Until then it waits in a file in scratch.
+func UnpackWhole(receive func(func(io.Reader) error) error, scratch, dir string, terms Terms) error {
+	spool, err := os.CreateTemp(scratch, "changes")
+	if err != nil {
+		return err
+	}
+	defer spool.Close()
+	if err := os.Remove(spool.Name()); err != nil {
+		return err
+	}
+	err = receive(func(r io.Reader) error {
+		const headers = maxEntries * 2048
+		bounded := &io.LimitedReader{R: r, N: terms.Limit + headers}
+		err := eachEntry(bufio.NewReaderSize(io.TeeReader(bounded, spool), 64<<10), terms, func(*tar.Header, io.Reader) error { return nil })
+		if bounded.N == 0 {
+			return ErrTooLarge
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return Unpack(bufio.NewReaderSize(io.NewSectionReader(spool, 0, math.MaxInt64), 64<<10), dir, terms)
+}
+
+// eachEntry gives apply each entry whose name and size are within the terms.
+func eachEntry(r io.Reader, terms Terms, apply func(*tar.Header, io.Reader) error) error {
 	in, total := tar.NewReader(r), int64(0)
 	for range maxEntries {
 		h, err := in.Next()
@@ -50,13 +89,8 @@ func Unpack(r io.Reader, dir string, terms Terms) error {
 			return ErrTooLarge
 		}
 		total += h.Size
-		if err := unpackEntry(root, h, in); err != nil {
+		if err := apply(h, in); err != nil {
 			return err
-		}
-		if owner := terms.Owner; owner != nil && h.Typeflag != typeRemoved {
-			if err := root.Lchown(h.Name, owner.UID, owner.GID); err != nil {
-				return err
-			}
 		}
 	}
 	return fmt.Errorf("there are more than %d files", maxEntries)
