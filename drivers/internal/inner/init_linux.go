@@ -144,14 +144,13 @@ func probe(o Order) error {
 // takeThreads has the runtime start Threads threads and keep them idle. It would crash if it
 // needed one more while the workload has every PID, and the workload gets no more than it asked for.
 func takeThreads() {
+	count := func() int {
+		n, _ := runtime.ThreadCreateProfile(nil) // unlike /proc, it knows those that are about to start
+		return n
+	}
 	release := make(chan struct{})
 	var holders sync.WaitGroup
-	defer holders.Wait()
-	defer close(release)
-	for range Threads {
-		if tasks, _ := os.ReadDir("/proc/self/task"); len(tasks) >= Threads {
-			return
-		}
+	for i := 0; i < Threads && count() < Threads; i++ {
 		held := make(chan struct{})
 		holders.Go(func() {
 			runtime.LockOSThread()
@@ -160,6 +159,22 @@ func takeThreads() {
 			<-release
 		})
 		<-held
+	}
+	close(release)
+	holders.Wait()
+	// The runtime may have added a spare or two, which the workload would lack. A goroutine that ends locked takes its thread along.
+	for range Threads {
+		if time.Sleep(time.Millisecond); count() <= Threads {
+			return
+		}
+		thread := make(chan int)
+		go func() {
+			runtime.LockOSThread()
+			thread <- unix.Gettid()
+		}()
+		for tid := <-thread; tid != os.Getpid() && unix.Tgkill(os.Getpid(), tid, 0) == nil; {
+			time.Sleep(100 * time.Microsecond)
+		}
 	}
 }
 
