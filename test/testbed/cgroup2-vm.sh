@@ -46,6 +46,7 @@ mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t devtmpfs dev /dev
 mkdir /dev/pts && mount -t devpts -o ptmxmode=666 pts /dev/pts
+mkdir /dev/shm && mount -t tmpfs -o mode=1777 shm /dev/shm
 ln -s /proc/self/fd/1 /dev/stdout
 mount -t cgroup2 cgroup /sys/fs/cgroup
 chmod 1777 /tmp
@@ -56,9 +57,10 @@ suite() {
 	sh -c "echo 0 >/sys/fs/cgroup/$1/cgroup.procs && exec su $2 -c '/suite $3'" || failed=yes
 }
 engines='Container\|GVisor\|./docker\|./podman\|./gvisor' # the guest has none
+modules='BesideANetwork\|ProcessDoor\|Door/process' # nor those of nftables and inet_diag
 suite . root "-test.run Limit -test.skip $engines"
 mkdir /sys/fs/cgroup/service /sys/fs/cgroup/delegated
-suite service root "-test.skip HostsTools\|OrdinaryUser\|$engines"
+suite service root "-test.skip HostsTools\|OrdinaryUser\|$engines\|$modules"
 (cd /sys/fs/cgroup/delegated && chown user . cgroup.procs cgroup.subtree_control)
 suite delegated user "-delegated -test.run Limit\|Sockets"
 suite . user "-test.run Limit"
