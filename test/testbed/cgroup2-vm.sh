@@ -57,10 +57,10 @@ suite() {
 	sh -c "echo 0 >/sys/fs/cgroup/$1/cgroup.procs && exec su $2 -c '/suite $3'" || failed=yes
 }
 engines='Container\|GVisor\|./docker\|./podman\|./gvisor' # the guest has none
-modules='BesideANetwork\|ProcessDoor\|Door/process' # nor those of nftables and inet_diag
+modules='BesideANetwork\|ProcessDoor' # nor nftables or inet_diag; whole tests must come before subtests in a pattern
 suite . root "-test.run Limit -test.skip $engines"
 mkdir /sys/fs/cgroup/service /sys/fs/cgroup/delegated
-suite service root "-test.skip HostsTools\|OrdinaryUser\|$engines\|$modules"
+suite service root "-test.skip HostsTools\|OrdinaryUser\|$modules\|$engines\|Door/process"
 (cd /sys/fs/cgroup/delegated && chown user . cgroup.procs cgroup.subtree_control)
 suite delegated user "-delegated -test.run Limit\|Sockets"
 suite . user "-test.run Limit"
