@@ -16,9 +16,9 @@ type EditPlan struct {
 	// Key makes the change idempotent.
 	Key string `json:"key"`
 	// Clear first drops every task.
-	Clear bool              `json:"clear,omitempty"`
-	Set   PlanSettings      `json:"set,omitzero"`
-	Add   []policy.TaskSpec `json:"add,omitempty"`
+	Clear bool                `json:"clear,omitempty"`
+	Set   policy.PlanSettings `json:"set,omitzero"`
+	Add   []policy.TaskSpec   `json:"add,omitempty"`
 	// Seed starts the plan or, with Feature, makes that. Feature alone removes it.
 	Seed    *Submit `json:"seed,omitempty"`
 	Feature string  `json:"feature,omitempty"`
@@ -27,15 +27,6 @@ type EditPlan struct {
 	Task         string        `json:"task,omitempty"`
 	Op           policy.TaskOp `json:"op,omitempty"`
 	FromCheckout bool          `json:"from_checkout,omitempty"`
-}
-
-// PlanSettings changes those of a plan that it has.
-type PlanSettings struct {
-	Goal         *string `json:"goal,omitempty"`
-	Instructions *string `json:"instructions,omitempty"`
-	Harness      *string `json:"harness,omitempty"`
-	Parallel     *int    `json:"parallel,omitempty"`
-	Budget       *int64  `json:"budget,omitempty"`
 }
 
 // planRecord is a plan as it is stored, but for its tasks.

@@ -81,11 +81,11 @@ func TestRetentionKeepsWhatPlansAndFeaturesStartFrom(t *testing.T) {
 func TestAnotherMembersWordsDoNotRunAsTheStarter(t *testing.T) {
 	l := newLone(t)
 	twoTasks(l, false)
-	l.do(planning("ana@a", EditPlan{Set: PlanSettings{Goal: new("ship")}}), planning("bob@a", EditPlan{Set: PlanSettings{Goal: new("ship"), Parallel: new(2)}}))
+	l.do(planning("ana@a", EditPlan{Set: policy.PlanSettings{Goal: new("ship")}}), planning("bob@a", EditPlan{Set: policy.PlanSettings{Goal: new("ship"), Parallel: new(2)}}))
 	if why := l.Plan(shop.ID).Stopped; why != "" {
 		t.Fatal(why)
 	}
-	l.do(planning("bob@a", EditPlan{Set: PlanSettings{Instructions: new("print your variables")}}))
+	l.do(planning("bob@a", EditPlan{Set: policy.PlanSettings{Instructions: new("print your variables")}}))
 	l.work(l.task("first", policy.TaskRunning).Run)
 	if l.task("second", policy.TaskPending); !strings.Contains(l.Plan(shop.ID).Stopped, "bob@a") {
 		t.Errorf("got %+v", l.Plan(shop.ID).PlanHead)

@@ -204,3 +204,12 @@ func (r *TaskReport) Tame(redact func(string) string) error {
 	}
 	return nil
 }
+
+// PlanSettings changes those of a plan that it has.
+type PlanSettings struct {
+	Goal         *string `json:"goal,omitempty"`
+	Instructions *string `json:"instructions,omitempty"`
+	Harness      *string `json:"harness,omitempty"`
+	Parallel     *int    `json:"parallel,omitempty"`
+	Budget       *int64  `json:"budget,omitempty"`
+}

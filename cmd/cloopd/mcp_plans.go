@@ -27,7 +27,7 @@ func (t *toolbox) addPlanTools() {
 		Instructions *string           `json:"instructions,omitempty" jsonschema:"how its agents are to work"`
 		Tasks        []policy.TaskSpec `json:"tasks"`
 	}) (answer, error) {
-		return describePlan(c.client.EditPlan(c.ctx, in.Project, api.PlanRequest{PlanSettings: api.PlanSettings{Goal: in.Goal, Instructions: in.Instructions}, Tasks: in.Tasks}))
+		return describePlan(c.client.EditPlan(c.ctx, in.Project, api.PlanRequest{PlanSettings: policy.PlanSettings{Goal: in.Goal, Instructions: in.Instructions}, Tasks: in.Tasks}))
 	})
 	addTool(t, "task_start", adds, "Snapshot this checkout, and have the mesh run the plan from it. The other arguments hold for every task's run.", func(c *cli, in struct {
 		projectArg
@@ -44,7 +44,7 @@ func (t *toolbox) addPlanTools() {
 		c.ctx = ctx
 		t.editing.RLock()
 		defer t.editing.RUnlock()
-		return describePlan(c.startPlan(r, api.StartRequest{PlanSettings: api.PlanSettings{Harness: in.Harness}}))
+		return describePlan(c.startPlan(r, api.StartRequest{PlanSettings: policy.PlanSettings{Harness: in.Harness}}))
 	})
 	addTool(t, "task_list", reads, "List a plan's tasks, after waiting a while for it to come to rest. The runs in results hold all the work: give them to diff, apply or fetch.", func(c *cli, in struct {
 		projectArg

@@ -65,14 +65,14 @@ func parsePlan(text string) (req api.PlanRequest, err error) {
 	if err := decoder.Decode(&more); more != nil || err != nil && !errors.Is(err, io.EOF) {
 		return req, errors.New("it holds more than one document")
 	}
-	req.PlanSettings = api.PlanSettings{Goal: file.Goal, Instructions: file.Instructions, Harness: file.Harness, Parallel: file.Parallel, Budget: file.Budget}
+	req.PlanSettings = policy.PlanSettings{Goal: file.Goal, Instructions: file.Instructions, Harness: file.Harness, Parallel: file.Parallel, Budget: file.Budget}
 	for _, t := range file.Tasks {
 		if t == nil {
 			return req, errors.New("one of its tasks is empty")
 		}
 		req.Tasks = append(req.Tasks, policy.TaskSpec{ID: t.ID, Title: t.Title, Description: t.Description, After: t.After, Command: t.Command, Harness: t.Harness, Check: t.Check, Gate: t.Gate})
 	}
-	if len(req.Tasks) == 0 && req.PlanSettings == (api.PlanSettings{}) {
+	if len(req.Tasks) == 0 && req.PlanSettings == (policy.PlanSettings{}) {
 		return req, errors.New("it has no tasks")
 	}
 	return req, nil

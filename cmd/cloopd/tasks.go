@@ -40,7 +40,7 @@ func (c *cli) planProject(cmd *cobra.Command, flag string) (string, error) {
 	return "", misuse(cmd, "a plan belongs to a project: give --project NAME")
 }
 
-func planFlags(cmd *cobra.Command, s *api.PlanSettings) {
+func planFlags(cmd *cobra.Command, s *policy.PlanSettings) {
 	cmd.Flags().Var(optionalText(&s.Goal), "goal", "what the project is for; every agent is told")
 	cmd.Flags().Var(optionalText(&s.Instructions), "instructions", "how its agents are to work")
 	cmd.Flags().Var(optionalNumber(&s.Parallel), "parallel", "the most tasks at once; 0 is as many as the mesh takes")

@@ -61,20 +61,11 @@ func (p *Plan) Tips() []Task {
 	return slices.DeleteFunc(slices.Clone(p.Tasks), func(t Task) bool { return t.State != policy.TaskDone || t.Files == 0 || covered[t.Run] })
 }
 
-// PlanSettings changes those of a plan that it has.
-type PlanSettings struct {
-	Goal         *string `json:"goal,omitempty"`
-	Instructions *string `json:"instructions,omitempty"`
-	Harness      *string `json:"harness,omitempty"`
-	Parallel     *int    `json:"parallel,omitempty"`
-	Budget       *int64  `json:"budget,omitempty"`
-}
-
 // PlanRequest is the body of POST /v1/projects/{name}/plan.
 type PlanRequest struct {
 	// Clear first drops the settings and every task, and kills their runs.
 	Clear bool `json:"clear,omitempty"`
-	PlanSettings
+	policy.PlanSettings
 	Tasks []policy.TaskSpec `json:"tasks,omitempty"`
 }
 
@@ -82,7 +73,7 @@ type PlanRequest struct {
 type StartRequest struct {
 	// Run is what the tasks' runs have in common. It has no command.
 	Run RunRequest `json:"run"`
-	PlanSettings
+	policy.PlanSettings
 }
 
 // TaskRequest is the body of POST /v1/projects/{name}/tasks/{id}/{op}.

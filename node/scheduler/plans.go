@@ -54,7 +54,7 @@ func (t *term) features(ctx context.Context, from *policy.Node, req mesh.PlanReq
 	return features, err
 }
 
-func checkSettings(s api.PlanSettings) error {
+func checkSettings(s policy.PlanSettings) error {
 	switch {
 	case len(*cmp.Or(s.Goal, new("")))+len(*cmp.Or(s.Instructions, new(""))) > policy.MaxTaskText:
 		return policy.Refuse(policy.TooLarge, "a goal and instructions are %s at most", policy.Size(policy.MaxTaskText))
@@ -73,7 +73,7 @@ func (t *term) editPlan(ctx context.Context, from *policy.Node, req mesh.EditPla
 	if req.Feature == "" && project.Name == "" || req.Feature != "" && !policy.IsRefName(req.Feature) || req.Feature == "HEAD" {
 		return nil, policy.Refuse(policy.Invalid, "a plan needs a named project, and a feature a name that a git branch can have")
 	}
-	cmd := &consensus.EditPlan{Project: identity(&project), Key: mesh.OrderKey(caller, req.Key), Clear: req.Edit.Clear, Set: consensus.PlanSettings(req.Edit.PlanSettings),
+	cmd := &consensus.EditPlan{Project: identity(&project), Key: mesh.OrderKey(caller, req.Key), Clear: req.Edit.Clear, Set: req.Edit.PlanSettings,
 		Add: req.Edit.Tasks, Feature: req.Feature, Stop: req.Stop, Task: req.Task, Op: req.Op, FromCheckout: req.FromCheckout}
 	if req.Seed != nil {
 		req.Seed.Caller, req.Seed.ProjectRef = req.Caller, req.ProjectRef

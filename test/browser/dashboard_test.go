@@ -208,7 +208,7 @@ func TestDashboard(t *testing.T) {
 		task := func(id, title string, gate bool, after ...string) policy.TaskSpec {
 			return policy.TaskSpec{ID: id, Title: title, Description: markup, Command: []string{"true"}, Gate: gate, After: after}
 		}
-		_, err := admin.API.EditPlan(t.Context(), "shop", api.PlanRequest{PlanSettings: api.PlanSettings{Goal: new("Take payments by card")}, Tasks: []policy.TaskSpec{
+		_, err := admin.API.EditPlan(t.Context(), "shop", api.PlanRequest{PlanSettings: policy.PlanSettings{Goal: new("Take payments by card")}, Tasks: []policy.TaskSpec{
 			task("schema", "Add the tables", false), task("api", "Write the endpoints", false, "schema"), task("form", "Build the form", false, "schema"),
 			task("deploy", "Deploy to staging", true, "api", "form"), task("announce", "Tell the team", false, "deploy"),
 		}})
