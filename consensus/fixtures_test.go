@@ -132,7 +132,7 @@ func (l *lone) held(node policy.NodeID) string {
 func (l *lone) verifyAudit() {
 	l.t.Helper()
 	var chain policy.AuditCheck
-	check(l.Audit(false, func(row *policy.AuditRow) (bool, error) { return true, chain.Next(*row) }))
+	check(l.Audit(policy.AuditFilter{}, false, func(row *policy.AuditRow) (bool, error) { return true, chain.Next(*row) }))
 	if err := chain.End(l.position().Audit); err != nil {
 		l.t.Fatal(err)
 	}

@@ -1,6 +1,8 @@
 package consensus
 
 import (
+	"bytes"
+	"encoding/json"
 	"slices"
 	"strings"
 	"time"
@@ -24,8 +26,11 @@ type ending struct {
 func (s *State) Finished(reader *policy.Caller, state policy.RunState, limit int) ([]*policy.Run, error) {
 	var runs []*policy.Run
 	groups, projects := orders{}, s.Projects()
-	err := scan(&s.store, span{bucket: bucketEnded, backward: true, page: 128}, func(_ string, e *ending) (bool, error) {
-		if reader != nil && !reader.Sees(e.Caller, e.ProjectID, projects[e.Project]) || state != "" && e.State != state {
+	wanted := func(e *ending) bool {
+		return (reader == nil || reader.Sees(e.Caller, e.ProjectID, projects[e.Project])) && (state == "" || e.State == state)
+	}
+	err := scan(&s.store, span{bucket: bucketEnded, backward: true, page: 128, only: byKind(wanted)}, func(_ string, e *ending) (bool, error) {
+		if !wanted(e) {
 			return true, nil
 		}
 		r, err := s.run(e.Run, groups)
@@ -35,6 +40,22 @@ func (s *State) Finished(reader *policy.Caller, state policy.RunState, limit int
 		return len(runs) < limit, err
 	})
 	return runs, err
+}
+
+// byKind judges stored endings, and decodes only one of those that differ in nothing but the run and the time.
+func byKind(wanted func(*ending) bool) func(record []byte) bool {
+	verdicts := map[string]bool{}
+	return func(record []byte) bool {
+		_, rest, _ := bytes.Cut(record, []byte(","))
+		kind, _, _ := bytes.Cut(rest, []byte(`,"time":`))
+		verdict, known := verdicts[string(kind)]
+		if !known {
+			var e ending
+			verdict = json.Unmarshal(slices.Concat([]byte("{"), kind, []byte("}")), &e) != nil || wanted(&e) // the scan reports damage
+			verdicts[string(kind)] = verdict
+		}
+		return verdict
+	}
 }
 
 // Members returns the runs of a group that have not expired, in the order of their items.
@@ -135,15 +156,3 @@ func (s *State) Holdings(node policy.NodeID, after string, visit func(*Holding) 
 }
 
 func heldKey(node policy.NodeID, run string) string { return string(node) + "/" + run }
-
-// Audit visits the audit rows, oldest or newest first, until visit returns false.
-func (s *State) Audit(newestFirst bool, visit func(*policy.AuditRow) (bool, error)) error {
-	return scan(&s.store, span{bucket: bucketAudit, backward: newestFirst}, func(_ string, row *policy.AuditRow) (bool, error) {
-		return visit(row)
-	})
-}
-
-// AuditRow returns one row, or nil if it has been trimmed.
-func (s *State) AuditRow(seq uint64) (*policy.AuditRow, error) {
-	return get[policy.AuditRow](&s.store, bucketAudit, seqKey(seq))
-}

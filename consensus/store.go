@@ -199,6 +199,8 @@ type span struct {
 	after    string // where to go on from, or empty
 	backward bool   // only without a prefix
 	page     int    // how many records to read at a time, if fewer than usual will do
+	// only, if set, passes over records without the cost of decoding them.
+	only func(record []byte) bool
 }
 
 // scan flushes, then visits the records of a span until visit returns false. It reads a page at a
@@ -211,7 +213,7 @@ func scan[T any](s *store, sp span, visit func(name string, v *T) (more bool, er
 		sp.page = 512
 	}
 	for {
-		names, values, err := readPage[T](s, sp)
+		names, values, next, err := readPage[T](s, sp)
 		if err != nil {
 			return err
 		}
@@ -219,15 +221,15 @@ func scan[T any](s *store, sp span, visit func(name string, v *T) (more bool, er
 			if more, err := visit(name, values[i]); !more || err != nil {
 				return err
 			}
-			sp.after = name
 		}
-		if len(names) < sp.page {
+		if sp.after = next; next == "" {
 			return nil
 		}
 	}
 }
 
-func readPage[T any](s *store, sp span) (names []string, values []*T, err error) {
+// readPage also returns where to go on from, or "" at the end.
+func readPage[T any](s *store, sp span) (names []string, values []*T, next string, err error) {
 	err = s.view(func(tx *bbolt.Tx) error {
 		b := tx.Bucket([]byte(sp.bucket))
 		if b == nil {
@@ -246,7 +248,13 @@ func readPage[T any](s *store, sp span) (names []string, values []*T, err error)
 		} else if k, data = c.Seek([]byte(max(sp.prefix, sp.after))); k != nil && string(k) == sp.after {
 			k, data = c.Next()
 		}
-		for ; k != nil && strings.HasPrefix(string(k), sp.prefix) && len(names) < sp.page; k, data = step() {
+		for left := sp.page; left > 0 && k != nil && bytes.HasPrefix(k, []byte(sp.prefix)); k, data = step() {
+			if left--; left == 0 {
+				next = string(k)
+			}
+			if sp.only != nil && !sp.only(data) {
+				continue
+			}
 			v, err := decode[T](key{sp.bucket, string(k)}, data)
 			if err != nil {
 				return err
@@ -255,7 +263,7 @@ func readPage[T any](s *store, sp span) (names []string, values []*T, err error)
 		}
 		return nil
 	})
-	return names, values, err
+	return names, values, next, err
 }
 
 // all reads a whole bucket.

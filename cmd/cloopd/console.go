@@ -86,14 +86,16 @@ func (c *console) progress(describe func() string) (done func()) {
 	stop, stopped := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(stopped)
-		for began := time.Now(); ; {
+		for began, pause := time.Now(), time.Second; ; {
 			select {
 			case <-stop:
 				c.write("")
 				return
-			case <-time.After(time.Second):
+			case <-time.After(pause):
 			}
+			asked := time.Now()
 			line := []rune(fmt.Sprintf("cloopd: %s (%s)", policy.Printable(describe()), brief(time.Since(began))))
+			pause = max(time.Second, 20*time.Since(asked)) // to describe a large group, the leader reads all its runs
 			if width, _, err := term.GetSize(int(os.Stderr.Fd())); err == nil && width > 0 {
 				line = line[:min(len(line), width-1)]
 			}

@@ -14,9 +14,9 @@ import (
 	"github.com/cloopd/cloopd/policy"
 )
 
-func (t *term) describePool(p *policy.Pool) api.Pool {
+func (t *term) describePool(p *policy.Pool, live []*policy.Run) api.Pool {
 	view := api.Pool{Pool: *p, Waiting: map[string]int{}, Runners: []api.Runner{}}
-	for _, r := range t.state.Live() {
+	for _, r := range live {
 		if r.Spec.Pool == p.Name && t.waiting(r) {
 			view.Waiting[r.Project.ID]++
 		}
@@ -45,8 +45,12 @@ func (t *term) describePool(p *policy.Pool) api.Pool {
 
 func (t *term) pools(context.Context, *policy.Node, struct{}) ([]api.Pool, error) {
 	all, pools := []api.Pool{}, t.state.Pools()
+	if len(pools) == 0 {
+		return all, nil
+	}
+	live := slices.DeleteFunc(t.state.Live(), func(r *policy.Run) bool { return r.Spec.Pool == "" })
 	for _, name := range slices.Sorted(maps.Keys(pools)) {
-		all = append(all, t.describePool(pools[name]))
+		all = append(all, t.describePool(pools[name], live))
 	}
 	return all, nil
 }
@@ -60,7 +64,7 @@ func (t *term) changePool(ctx context.Context, actor string, cmd *consensus.Edit
 	if err := t.propose(ctx, consensus.Command{Actor: actor, Pool: cmd}); err != nil {
 		return api.Pool{}, err
 	}
-	return t.describePool(cmp.Or(t.state.Pools()[cmd.Name], before, cmd.Create)), nil
+	return t.describePool(cmp.Or(t.state.Pools()[cmd.Name], before, cmd.Create), t.state.Live()), nil
 }
 
 func (t *term) editPool(ctx context.Context, from *policy.Node, req mesh.EditPoolRequest) (api.Pool, error) {
@@ -115,7 +119,7 @@ func (t *term) control(ctx context.Context, _ *policy.Node, signed *policy.Signe
 			Name: mesh.RunnerName(p.Name, order.Mint), Runner: &policy.PoolSeat{Pool: p.Name, Project: order.Project}}
 	}
 	if cmd.Mint == nil && cmd.Retire == "" {
-		view := t.describePool(p)
+		view := t.describePool(p, t.state.Live())
 		return view, t.confirmSince(ctx, began)
 	}
 	return t.changePool(ctx, "pool:"+p.Name, cmd)

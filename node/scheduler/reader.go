@@ -167,9 +167,7 @@ func (r reader) list(_ context.Context, from *policy.Node, req mesh.ListRequest)
 			runs, _, err = r.exact(f.Group)
 		}
 	} else {
-		runs = r.state.Live()
-		// What is running matters most, and must not be crowded out by a long queue.
-		slices.SortStableFunc(runs, func(a, b *policy.Run) int { return cmp.Compare(rank(a), rank(b)) })
+		runs = byUrgency(r.state.Live())
 	}
 	matches := func(run *policy.Run) bool { return r.mayRead(caller, run) && (f.State == "" || run.State == f.State) }
 	runs = slices.DeleteFunc(runs, func(run *policy.Run) bool { return !matches(run) })
@@ -188,8 +186,13 @@ func (r reader) list(_ context.Context, from *policy.Node, req mesh.ListRequest)
 	return views, err
 }
 
-func rank(r *policy.Run) int {
-	return slices.Index([]policy.RunState{policy.Running, policy.Quarantined, policy.Queued}, r.State)
+// byUrgency puts first what is running, which must not be crowded out by a long queue.
+func byUrgency(live []*policy.Run) []*policy.Run {
+	in := map[policy.RunState][]*policy.Run{}
+	for _, r := range live {
+		in[r.State] = append(in[r.State], r)
+	}
+	return slices.Concat(in[policy.Running], in[policy.Quarantined], in[policy.Queued])
 }
 
 // clip shortens a long command line and item, so that a full list fits one message.

@@ -30,14 +30,9 @@ func (s *Server) audit(c *call) error {
 	case last > 0:
 		err = writeLast(state, filter, int(last), out)
 	case filter != policy.AuditFilter{}:
-		err = state.Audit(false, func(row *policy.AuditRow) (bool, error) {
-			if !filter.Match(row) {
-				return c.Context().Err() == nil, c.Context().Err()
-			}
-			return true, out.Encode(row)
-		})
+		err = state.Audit(filter, false, func(row *policy.AuditRow) (bool, error) { return true, out.Encode(row) })
 	default:
-		err = s.writeSealed(state, at.Audit, out)
+		err = s.writeSealed(state, at.Audit, buffer)
 	}
 	if err != nil {
 		return err
@@ -47,11 +42,9 @@ func (s *Server) audit(c *call) error {
 
 func writeLast(state *consensus.State, filter policy.AuditFilter, n int, out *json.Encoder) error {
 	var rows []*policy.AuditRow
-	err := state.Audit(true, func(row *policy.AuditRow) (bool, error) {
-		if filter.Match(row) {
-			rows = append(rows, row)
-		}
-		return len(rows) < n && !row.Time.Before(filter.Since), nil
+	err := state.Audit(filter, true, func(row *policy.AuditRow) (bool, error) {
+		rows = append(rows, row)
+		return len(rows) < n, nil
 	})
 	for _, row := range slices.Backward(rows) {
 		if err == nil {
@@ -62,16 +55,19 @@ func writeLast(state *consensus.State, filter policy.AuditFilter, n int, out *js
 }
 
 // writeSealed closes this node's rows with the leader's head, so a row that was changed on this disk shows.
-func (s *Server) writeSealed(state *consensus.State, head policy.AuditHead, out *json.Encoder) error {
+func (s *Server) writeSealed(state *consensus.State, head policy.AuditHead, out *bufio.Writer) error {
 	own, _ := state.Position()
 	head.Trimmed = max(head.Trimmed, own.Audit.Trimmed)
 	seal, err := s.Mesh.Keys().Sign(state.Roster().Keys, policy.KindAuditHead, head)
 	if err != nil {
 		return err
 	}
-	err = state.Audit(false, func(row *policy.AuditRow) (bool, error) { return row.Seq != head.Last, out.Encode(row) })
+	err = state.AuditText(head.Last, func(row []byte) error {
+		_, _ = out.Write(row) // the next write fails too
+		return out.WriteByte('\n')
+	})
 	if err != nil {
 		return err
 	}
-	return out.Encode(api.AuditRecord{Seal: seal})
+	return json.NewEncoder(out).Encode(api.AuditRecord{Seal: seal})
 }
