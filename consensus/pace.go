@@ -52,7 +52,9 @@ func (c *Config) timeout() time.Duration {
 // heartbeats is the leader's, to every follower.
 type heartbeats struct {
 	*raft.NetworkTransport
-	cfg Config
+	cfg     Config
+	began   time.Time
+	closing <-chan struct{}
 
 	mu     sync.Mutex
 	pulses map[raft.ServerID]*pulse
@@ -65,6 +67,7 @@ type pulse struct {
 	mu sync.Mutex
 	// heard is when the follower last answered, or the term began.
 	heard time.Time
+	sent  time.Time
 	// answer is nil unless a heartbeat is on its way.
 	answer chan beat
 }
@@ -83,6 +86,22 @@ func (h *heartbeats) pulse(id raft.ServerID, term uint64) *pulse {
 	return h.pulses[id]
 }
 
+// awaitBeat waits until the heartbeat after one that was sent then is due, unless that is too far off for the lease. An idle
+// node's CPU goes to waking up, so they go to all followers at once, and less often than the library would send them.
+func (h *heartbeats) awaitBeat(sent time.Time) bool {
+	period := h.cfg.timeout() * 2 / 5
+	wait := sent.Sub(h.began).Truncate(period) + period - time.Since(h.began)
+	if wait > h.cfg.Timeout*2/5 {
+		return false
+	}
+	select {
+	case <-time.After(wait):
+		return true
+	case <-h.closing:
+		return false
+	}
+}
+
 // AppendEntries implements raft.Transport.
 func (h *heartbeats) AppendEntries(id raft.ServerID, target raft.ServerAddress, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
 	if len(req.Entries) > 0 || req.PrevLogEntry+req.PrevLogTerm+req.LeaderCommitIndex > 0 {
@@ -91,18 +110,18 @@ func (h *heartbeats) AppendEntries(id raft.ServerID, target raft.ServerAddress, 
 	p := h.pulse(id, req.Term)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.answer == nil && time.Since(p.heard) >= h.cfg.timeout()/5 {
+	// A link can fill before a round trip shows it, and be replaced when it stalls. The leader's
+	// patience costs nothing: its followers can elect another meanwhile.
+	patient := func() bool { return time.Since(p.heard) < h.cfg.timeout()+2*h.cfg.Timeout }
+	if p.answer == nil && (p.sent.IsZero() || !patient() || h.awaitBeat(p.sent)) {
 		answer, req := make(chan beat, 1), *req
-		p.answer = answer
+		p.answer, p.sent = answer, time.Now()
 		go func() { // it ends with the call, at the latest when the transport closes
 			var b beat
 			b.err = h.NetworkTransport.AppendEntries(id, target, &req, &b.resp)
 			answer <- b
 		}()
 	}
-	// A link can fill before a round trip shows it, and be replaced when it stalls. The leader's
-	// patience costs nothing: its followers can elect another meanwhile.
-	patient := func() bool { return time.Since(p.heard) < h.cfg.timeout()+2*h.cfg.Timeout }
 	for p.answer != nil {
 		select {
 		case b := <-p.answer:

@@ -141,7 +141,7 @@ func (r *Replica) startRaft(cfg Config, snaps snapshots) error {
 	r.streams = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: cfg.Streams, Logger: logger, MaxPool: 3, Timeout: 75 * cfg.Timeout, MsgpackUseNewTimeFormat: true,
 	})
-	transport := screened{&heartbeats{NetworkTransport: r.streams, cfg: cfg, pulses: map[raft.ServerID]*pulse{}}, make(chan raft.RPC)}
+	transport := screened{&heartbeats{NetworkTransport: r.streams, cfg: cfg, began: time.Now(), closing: r.closing, pulses: map[raft.ServerID]*pulse{}}, make(chan raft.RPC)}
 	if r.raft, err = raft.NewRaft(c, &fsm{state: r.State, fail: r.fail}, cache, r.log, snaps, transport); err != nil {
 		return errors.Join(err, r.streams.Close())
 	}
