@@ -13,6 +13,15 @@ const Copies = 2
 // the best first: trusted nodes that stay put, then origin, and never an unrelated worker. The order
 // is stable for a project, so a later copy finds most of its objects there, and differs between projects.
 func Keepers(nodes []*Node, project string, origin NodeID) []*Node {
+	return rankKeepers(nodes, project, origin, false)
+}
+
+// ResultKeepers is Keepers for what an attempt made. Origin comes first among its equals, since its user reads that there.
+func ResultKeepers(nodes []*Node, project string, origin NodeID) []*Node {
+	return rankKeepers(nodes, project, origin, true)
+}
+
+func rankKeepers(nodes []*Node, project string, origin NodeID, favourOrigin bool) []*Node {
 	steady := func(n *Node) bool { return n.Promoted && !n.Facts.Roaming }
 	keepers := slices.DeleteFunc(slices.Clone(nodes), func(n *Node) bool {
 		return !steady(n) && n.ID != origin || n.Facts.DiskFull || n.Hold != nil && n.Hold.Drain
@@ -20,6 +29,9 @@ func Keepers(nodes []*Node, project string, origin NodeID) []*Node {
 	lot := make(map[NodeID]string, len(keepers))
 	for _, n := range keepers {
 		lot[n.ID] = DeriveID(8, project, string(n.ID))
+	}
+	if favourOrigin {
+		lot[origin] = ""
 	}
 	slices.SortFunc(keepers, func(a, b *Node) int {
 		return cmp.Or(trueFirst(!a.Away, !b.Away), trueFirst(steady(a), steady(b)),

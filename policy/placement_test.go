@@ -142,6 +142,9 @@ func TestKeepers(t *testing.T) {
 		if firsts[got[0]] = true; !slices.Equal(got[2:], []string{"metered", "origin", "away"}) {
 			t.Fatalf("got %v", got)
 		}
+		if first := ResultKeepers(nodes, project, "b")[0].Name + ResultKeepers(nodes, project, "origin")[0].Name; first != "b"+got[0] {
+			t.Errorf("project %s: results go first to %s, want a trusted origin and never a worker", project, first)
+		}
 		if slices.Reverse(nodes); Keepers(nodes, project, "origin")[0].Name != got[0] {
 			t.Errorf("project %s: the order follows that of the roster", project)
 		}

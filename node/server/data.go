@@ -81,7 +81,7 @@ func (s *Server) copyLog(c *call, r *policy.Run, id mesh.AttemptID, follow bool,
 	case follow:
 		return nil // it was lost, and its node has the rest
 	default:
-		return s.Store.ReadLog(ctx, a.Node, id, false, to)
+		return s.Store.ReadLog(ctx, a.Node, id, to)
 	}
 }
 
@@ -93,14 +93,14 @@ func (s *Server) followLog(c *call, r *policy.Run, id mesh.AttemptID, to *store.
 		return r, err
 	}
 	ctx, cancel := context.WithCancel(c.Context())
-	node, copied := r.Current().Node, make(chan struct{})
+	running, copied := r, make(chan struct{})
 	go func() {
 		defer close(copied)
 		defer cancel()
 		// Even a clean end proves nothing: a daemon that is stopping also ends the stream.
 		for ok := true; ok; ok = to.Err == nil && host.Sleep(ctx, 200*time.Millisecond) {
-			alive, stop := s.Mesh.WhileAlive(ctx, node)
-			_ = s.Store.ReadLog(alive, node, id, true, to)
+			alive, stop := s.Mesh.WhileAlive(ctx, running.Current().Node)
+			_ = s.Store.FollowLog(alive, running, to)
 			stop()
 		}
 	}()

@@ -18,9 +18,13 @@ import (
 func (s *Store) Replicate(ctx context.Context, req mesh.KeepRequest, project string, origin policy.NodeID) ([]policy.NodeID, error) {
 	self := s.mesh.Self
 	req.From = []policy.NodeID{self}
+	rank := policy.ResultKeepers
+	if req.Source != nil {
+		rank = policy.Keepers
+	}
 	const mostRounds = 20
 	for round := 1; ; round++ {
-		keepers := policy.Keepers(s.mesh.Roster().Nodes, project, origin)
+		keepers := rank(s.mesh.Roster().Nodes, project, origin)
 		absent := func(n *policy.Node) int { return map[bool]int{false: 1}[s.mesh.Peer(n.ID).Connected] }
 		slices.SortStableFunc(keepers, func(a, b *policy.Node) int { return absent(a) - absent(b) })
 		var doubt error

@@ -67,7 +67,6 @@ func (s *Store) checkCopy(ctx context.Context, req fileRequest) error {
 }
 
 func (s *Store) send(ctx context.Context, req fileRequest, out io.Writer) error {
-	path := s.Path(req.Attempt, req.File.Name)
 	var grower Grower
 	if req.Follow {
 		var err error
@@ -75,25 +74,31 @@ func (s *Store) send(ctx context.Context, req fileRequest, out io.Writer) error 
 			return err
 		}
 	}
-	var file *os.File
+	if grower != nil {
+		if _, err := grower.WaitLog(ctx, req.Offset); err != nil { // until then the file may not be there
+			return err
+		}
+	}
+	file, err := os.Open(s.Path(req.Attempt, req.File.Name))
+	if errors.Is(err, fs.ErrNotExist) && req.File.SHA256 == "" {
+		return nil // nothing was logged
+	} else if err != nil {
+		return err
+	}
+	defer file.Close()
+	return tail(ctx, file, grower, req.Offset, out)
+}
+
+// tail writes a file from offset on, for as long as it grows. Grower is nil for a file that is complete.
+func tail(ctx context.Context, file *os.File, grower Grower, offset int64, out io.Writer) (err error) {
 	var buffer []byte
-	defer func() { file.Close() }()
-	for offset, done := req.Offset, grower == nil; ; {
-		var err error
-		if !done {
+	for done := false; !done; {
+		if done = grower == nil; !done {
 			if done, err = grower.WaitLog(ctx, offset); err != nil {
 				return err
 			}
 		}
-		if file == nil {
-			if file, err = os.Open(path); errors.Is(err, fs.ErrNotExist) && req.File.SHA256 == "" {
-				return nil // nothing was logged
-			}
-		}
-		var info fs.FileInfo
-		if err == nil {
-			info, err = file.Stat()
-		}
+		info, err := file.Stat()
 		if err != nil {
 			return err
 		}
@@ -106,10 +111,8 @@ func (s *Store) send(ctx context.Context, req fileRequest, out io.Writer) error 
 				return err
 			}
 		}
-		if done {
-			return nil
-		}
 	}
+	return nil
 }
 
 // awaitLog waits until the attempt has started here. It returns nil if its log is complete.
@@ -172,12 +175,9 @@ func notEOF(err error) error {
 	return err
 }
 
-// ReadLog writes what node has of an attempt's log. With follow it goes on until the log is complete.
-func (s *Store) ReadLog(ctx context.Context, node policy.NodeID, id mesh.AttemptID, follow bool, to *Counter) error {
-	req := fileRequest{Attempt: id, File: policy.File{Name: policy.FileLog}, Follow: follow}
-	if follow {
-		return s.read(ctx, node, req, to)
-	}
+// ReadLog writes what node has of an attempt's log.
+func (s *Store) ReadLog(ctx context.Context, node policy.NodeID, id mesh.AttemptID, to *Counter) error {
+	req := fileRequest{Attempt: id, File: policy.File{Name: policy.FileLog}}
 	return s.fromAny(ctx, "the log of "+id.Run, []policy.NodeID{node}, func(ctx context.Context, node policy.NodeID) error { return s.read(ctx, node, req, to) })
 }
 
@@ -202,7 +202,7 @@ func (s *Store) ReadFile(ctx context.Context, holders []policy.NodeID, id mesh.A
 // by a restart, goes on where it stopped.
 func (s *Store) FetchFile(ctx context.Context, holders []policy.NodeID, id mesh.AttemptID, file policy.File) error {
 	path := s.Path(id, file.Name)
-	return s.once(ctx, path, func() error {
+	return s.fetches.with(ctx, path, func() error {
 		if s.has(id, file) {
 			return nil
 		}

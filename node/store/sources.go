@@ -102,7 +102,7 @@ func (s *Store) ReadSource(ctx context.Context, r *policy.Run, have []string, w 
 // FetchSource makes this node hold a snapshot. Run may be empty if this node is trusted.
 // A transfer that was cut, even by a restart, goes on where it stopped.
 func (s *Store) FetchSource(ctx context.Context, holders []policy.NodeID, run, project string, source policy.Source) error {
-	return s.once(ctx, project+source.Commit, func() error {
+	return s.fetches.with(ctx, project+source.Commit, func() error {
 		if s.Sources.Has(project, source.Commit) {
 			return nil
 		}

@@ -15,8 +15,6 @@ import (
 	"strings"
 	"sync"
 
-	"golang.org/x/sync/singleflight"
-
 	"github.com/cloopd/cloopd/node/datadir"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/node/workspace"
@@ -28,11 +26,10 @@ type Store struct {
 	// Sources holds snapshots and working trees.
 	Sources *workspace.Store
 
-	mesh    *mesh.Mesh
-	dir     string
-	ballast string
-	// fetches joins requests for the same thing.
-	fetches    singleflight.Group
+	mesh       *mesh.Mesh
+	dir        string
+	ballast    string
+	fetches    locks
 	collecting sync.Mutex
 
 	mu     sync.Mutex
@@ -191,22 +188,6 @@ func (s *Store) fromAny(ctx context.Context, what string, holders []policy.NodeI
 	}
 	return policy.Refuse(policy.Unavailable, "cannot get %s: %s", what, cmp.Or(strings.Join(failures, "; "), "no node holds it any more")).
 		Hint("cloopd status shows which nodes are up")
-}
-
-// once runs fetch, or joins a run of it with the same key. If that one was only given up by its
-// own caller, it tries again.
-func (s *Store) once(ctx context.Context, key string, fetch func() error) error {
-	for {
-		mine := false
-		select {
-		case result := <-s.fetches.DoChan(key, func() (any, error) { mine = true; return nil, fetch() }):
-			if result.Err == nil || mine {
-				return result.Err
-			}
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
 }
 
 // mayRead lets in a trusted node, and a worker that the run came from or went to, or that has a user who may read it.

@@ -116,3 +116,17 @@ func TestSnapshotResumesOnItsWayToAVoter(t *testing.T) {
 	equal(t, "the file in the sandbox", first.OK(), rig.Sh(t, repo, "cksum < data"))
 	sentOnce(t, moved())
 }
+
+func TestFollowedLogCrossesOnce(t *testing.T) {
+	s := newSite(t)
+	a, b, data := s.voter("a", s.Host()), s.worker("b", s.Host()), s.Gates+"/data"
+	rig.Sh(t, s.Dir, fmt.Sprintf("head -c %d /dev/urandom > %s", size, data))
+	before := b.Traffic()
+	run := a.CLI("run", "--node", "b", "--", "sh", "-c", "echo; "+s.Gate("followed")+"; cat "+data).Go()
+	rig.Eventually(t, "the log is followed", func() bool { return run.Out() != "" })
+	s.Open("followed")
+	rig.Exec(t, s.Dir, "cmp", data).Input(run.Exits(0).Out()[1:]).OK()
+	sentOnce(t, float64(b.Traffic()-before)/size)
+	b.PowerOff()
+	rig.Exec(t, s.Dir, "cmp", data).Input(a.CLI("logs", "last").Exits(0).Out()[1:]).OK()
+}
