@@ -2,11 +2,14 @@ package git
 
 import (
 	"bytes"
+	"compress/zlib"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
+	"math"
+	"os"
 	"strings"
 
 	"github.com/cloopd/cloopd/policy"
@@ -43,11 +46,44 @@ func (p *plan) write(ctx context.Context, w io.Writer) error {
 		fmt.Fprintf(&list, "%s %s\n", e.ID, hint)
 	}
 	out := &watchedWriter{w: w}
-	err := p.db.Git.Run(ctx, &list, out, "pack-objects", "--stdout", "--quiet", "--delta-base-offset")
+	args := []string{"pack-objects", "--stdout", "--quiet", "--delta-base-offset"}
+	if p.incompressible() {
+		args = append(args, "--compression=0")
+	}
+	err := p.db.Git.Run(ctx, &list, out, args...)
 	if out.err != nil {
 		return out.err
 	}
 	return err
+}
+
+// incompressible reports whether nine tenths of the loose objects, which git would compress
+// anew, are large files that have not shrunk. On those it manages 30 MB a second, for nothing.
+func (p *plan) incompressible() bool {
+	var dense, others int64
+	for _, e := range p.objects {
+		name := p.db.loosePath(e.ID)
+		if info, err := os.Stat(name); err != nil {
+			continue
+		} else if size := info.Size(); size > 4*smallPack && size > looseSize(name)/100*97 {
+			dense += size
+		} else {
+			others += size
+		}
+	}
+	return dense > 9*others
+}
+
+// looseSize returns the size of a loose object's content. It is a hint, and the largest there is if the file cannot tell.
+func looseSize(name string) int64 {
+	size, kind := int64(math.MaxInt64), ""
+	if file, err := os.Open(name); err == nil {
+		defer file.Close()
+		if inflated, err := zlib.NewReader(file); err == nil {
+			_, _ = fmt.Fscanf(inflated, "%s %d", &kind, &size)
+		}
+	}
+	return size
 }
 
 // small returns the planned objects as a pack without deltas, or ErrTooLarge.

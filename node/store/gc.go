@@ -52,7 +52,7 @@ func (s *Store) GC(ctx context.Context, tight bool) (freed policy.Size, err erro
 	lost := map[string]bool{}
 	for input := range inputs {
 		project, commit, _ := strings.Cut(input, "/")
-		lost[input] = !s.Sources.Has(project, commit)
+		lost[input] = !s.Sources.Holds(project, commit)
 	}
 	for run, h := range held {
 		if h.Files && !present[run] || lost[h.Project+"/"+h.Commit] {

@@ -154,6 +154,7 @@ func (g *sweeping) run(ctx context.Context, dropCache bool) error {
 	if err != nil {
 		return err
 	}
+	g.forget()
 	kept, dropped := map[git.Format][]git.ID{}, false
 	for i, src := range sources {
 		needed, asked := g.needed[src.commit]

@@ -97,12 +97,18 @@ func (p *project) sources() ([]source, error) {
 }
 
 func (p *project) haves() ([]string, error) {
-	all, err := p.sources()
-	var commits []string
-	for _, src := range all[:min(len(all), git.MaxHaves)] {
-		commits = append(commits, src.commit)
+	p.recalling.Lock()
+	defer p.recalling.Unlock()
+	if p.latest == nil {
+		all, err := p.sources()
+		if err != nil {
+			return nil, err
+		}
+		for _, src := range all[:min(len(all), git.MaxHaves)] {
+			p.latest = append(p.latest, src.commit)
+		}
 	}
-	return commits, err
+	return slices.Clone(p.latest), nil
 }
 
 // touch notes the use of a snapshot. It returns ErrNoSource if it is not held.
@@ -111,7 +117,20 @@ func (p *project) touch(commit string) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("%w %.12s", ErrNoSource, commit)
 	}
+	p.recalling.Lock()
+	defer p.recalling.Unlock()
+	if err == nil && p.latest != nil {
+		others := slices.DeleteFunc(p.latest, func(other string) bool { return other == commit })
+		p.latest = append([]string{commit}, others[:min(len(others), git.MaxHaves-1)]...)
+	}
 	return err
+}
+
+// forget has the latest snapshots read again, since one may be gone.
+func (p *project) forget() {
+	p.recalling.Lock()
+	defer p.recalling.Unlock()
+	p.latest = nil
 }
 
 // Haves returns the Commits of the project's latest few snapshots, for Pack or Send on the other side.
@@ -132,6 +151,17 @@ func (s *Store) Has(project, commit string) bool {
 	}
 	defer done()
 	return policy.IsObjectID(commit) && p.touch(commit) == nil
+}
+
+// Holds is Has for a check that is no use of the snapshot, and so leaves the latest as they are.
+func (s *Store) Holds(project, commit string) bool {
+	p, done, err := s.use(project)
+	if err != nil {
+		return false
+	}
+	defer done()
+	_, err = os.Stat(p.marker(commit))
+	return policy.IsObjectID(commit) && err == nil
 }
 
 // Send writes what the holder of have lacks of a snapshot. It returns ErrNoSource if this node lacks it too.

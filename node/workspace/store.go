@@ -59,7 +59,7 @@ type Store struct {
 	held map[string]bool
 }
 
-// project is the state of one project. Its fields but objects are guarded by Store.mu.
+// project is the state of one project. Its fields down to idle are guarded by Store.mu.
 type project struct {
 	id, dir string
 	// users counts the calls that are at work on the project.
@@ -68,6 +68,10 @@ type project struct {
 	idle []idleTree
 	// objects is held for reading while the shared objects are used, and for writing while GC rewrites them.
 	objects sync.RWMutex
+
+	recalling sync.Mutex
+	// latest spares each transfer a look at all the snapshots: it has those last used, or is nil until they are read.
+	latest []string
 }
 
 // Open opens the store in dir, making it if need be.

@@ -183,6 +183,32 @@ func TestGCJoinsPacksAndKeepsTheProjectWarm(t *testing.T) {
 	equal(t, "files", contents(t, w.start().Dir), contents(t, w.dir))
 }
 
+func TestHavesFollowUseAndNotChecks(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, basic)
+	var made []string
+	for range 6 {
+		w.sh(`echo x >>a`)
+		snap := w.snapshot(checkout.SnapshotOptions{})
+		transfer(t, w.store, snap.Source, snap.Pack)
+		made = append(made, snap.Source.Commit)
+	}
+	equal(t, "held", w.store.Has(project, made[0]) && w.store.Holds(project, made[1]) && !w.store.Holds(project, strings.Repeat("0", 40)), true)
+	haves, err := w.store.Haves(project)
+	check(t, err)
+	equal(t, "the latest", strings.Join(haves, " "), strings.Join([]string{made[0], made[5], made[4], made[3]}, " "))
+}
+
+func TestALargeFileTravelsCompressedIfItShrinks(t *testing.T) {
+	t.Parallel()
+	for script, most := range map[string]int64{"head -c 2000000 /dev/urandom >large": 2_010_000, "seq 300000 >large": 1_000_000} {
+		w := newWorld(t, basic+script)
+		snap := w.snapshot(checkout.SnapshotOptions{})
+		equal(t, script+" is small enough", transfer(t, w.store, snap.Source, snap.Pack) < most, true)
+		equal(t, "files", contents(t, w.start().Dir), contents(t, w.dir))
+	}
+}
+
 func TestOutputs(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, basic+`echo secret >.git/secret`)
