@@ -149,7 +149,11 @@ func executorNotes(e *policy.Executor) []string {
 		notes = append(notes, "at most "+strings.Join(words, ", "))
 	}
 	if e.Unavailable == "" && len(e.Unenforced) > 0 {
-		notes = append(notes, "lacks "+strings.Join(slices.Sorted(maps.Keys(e.Unenforced)), ", "))
+		lacks := slices.Sorted(maps.Keys(e.Unenforced))
+		if i := slices.Index(lacks, policy.FeatureEgress); i >= 0 && e.Isolated && e.Unenforced[policy.FeatureDoor] == "" {
+			lacks[i] = "--direct" // the proxy still gives it a network
+		}
+		notes = append(notes, "lacks "+strings.Join(lacks, ", "))
 	}
 	return slices.DeleteFunc(notes, func(note string) bool { return note == "" })
 }

@@ -89,6 +89,8 @@ func (c *cli) foreground(run *api.Run, from origin, signals <-chan os.Signal, on
 	if c.json {
 		out.Stdout = os.Stderr // stdout is for the JSON alone
 	}
+	var output tail
+	out.Stdout, out.Stderr = output.beside(out.Stdout), output.beside(out.Stderr)
 	if run.Runs > 0 {
 		c.note("group %s of %s", run.ID, counted(run.Runs, "run"))
 	}
@@ -102,6 +104,7 @@ func (c *cli) foreground(run *api.Run, from origin, signals <-chan os.Signal, on
 		if code := c.conclude(ctx, last, from, once); code != 0 {
 			status, failed = cmp.Or(status, code), failed+1
 		}
+		c.advise(last, from, &output)
 		return nil
 	})
 	if errors.Is(err, syscall.EPIPE) {
@@ -118,6 +121,8 @@ func (c *cli) foreground(run *api.Run, from origin, signals <-chan os.Signal, on
 		if last, err = c.client.Show(ctx, run.ID); err != nil {
 			return err
 		}
+	} else if !run.Stdin && inputWaits() {
+		c.note("the run did not get this command's input; -i sends it")
 	}
 	return cmp.Or(c.show(last, func() {}), error(exitStatus(status)))
 }

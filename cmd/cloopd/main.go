@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -91,6 +92,7 @@ func (c *cli) root(first string) *cobra.Command {
 		Example: "  cloopd dev -- go test ./...       try it: three nodes on this machine\n" +
 			"  cloopd up --new                   found a mesh\n  cloopd run -- make test           run this checkout on it",
 		Version: ownBuild().Version, SilenceErrors: true, SilenceUsage: true,
+		Args: cobra.ArbitraryArgs, RunE: dispatchOnly,
 	}
 	root.PersistentFlags().StringVar(&c.dir, "dir", os.Getenv("CLOOP_DIR"), "the node's data `folder` (or CLOOP_DIR)")
 	root.PersistentFlags().BoolVar(&c.json, "json", false, "report in JSON")
@@ -140,14 +142,22 @@ func command(use, short string, least, most int, run func(args []string) error) 
 
 // parent returns a command that only holds others.
 func parent(use, short string, children ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: use, Short: short, RunE: func(cmd *cobra.Command, args []string) error {
-		if len(args) > 0 {
-			return misuse(cmd, "%s has no command %q", cmd.CommandPath(), args[0])
-		}
-		return cmd.Help()
-	}}
+	cmd := &cobra.Command{Use: use, Short: short, RunE: dispatchOnly}
 	cmd.AddCommand(children...)
 	return cmd
+}
+
+// dispatchOnly runs for a command that only holds others, when none of those is named.
+func dispatchOnly(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return cmd.Help()
+	}
+	for cmd.SuggestionsMinimumDistance = 1; cmd.SuggestionsMinimumDistance <= 2; cmd.SuggestionsMinimumDistance++ {
+		if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+			return policy.Refuse(policy.Invalid, "%s has no command %q", cmd.CommandPath(), args[0]).Hint("%s %s", cmd.CommandPath(), strings.Join(near, " or "))
+		}
+	}
+	return misuse(cmd, "%s has no command %q", cmd.CommandPath(), args[0])
 }
 
 func (c *cli) connect() (err error) {

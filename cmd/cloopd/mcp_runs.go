@@ -207,20 +207,9 @@ func (c *cli) followFor(run *api.Run, patience time.Duration) answer {
 			c.report(err)
 		}
 		out["output_tail"], out["output_bytes"] = strings.ToValidUTF8(string(end.kept), ""), end.total
+		c.advise(run, origin{}, &end)
 	}
 	return out
-}
-
-// tail keeps the last tailBytes that were written to it.
-type tail struct {
-	kept  []byte
-	total int64
-}
-
-func (t *tail) Write(p []byte) (int, error) {
-	t.kept, t.total = append(t.kept, p[max(len(p)-tailBytes, 0):]...), t.total+int64(len(p))
-	t.kept = t.kept[max(len(t.kept)-tailBytes, 0):]
-	return len(p), nil
 }
 
 type pageArg struct {

@@ -53,10 +53,11 @@ func (c *cli) startCommand() *cobra.Command {
 			c.note("the plan is %s, and needs this machine no longer; cloopd task wait --project %s makes its branches", p.State, p.Project)
 		})
 	}))
-	cmd.Long = cmd.Short + ".\n\nThe flags of run apply to every task's run, and --harness to the tasks that name neither a command nor a harness."
+	cmd.Long = cmd.Short + ".\n\nThe flags of run apply to every task's run."
 	cmd.Flags().BoolVar(&wait, "wait", false, "wait until nothing is left to run, and make the branches of the work")
 	planFlags(cmd, &req.PlanSettings)
 	r.defineWithout(cmd, "offline", "explain", "workspace", "detach", "interactive", "tty", "each")
+	cmd.Flags().Lookup("harness").Usage = "the `agent` for tasks that name neither a command nor one"
 	return cmd
 }
 

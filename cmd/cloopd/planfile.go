@@ -58,6 +58,7 @@ func parsePlan(text string) (req api.PlanRequest, err error) {
 		words := strings.NewReplacer("yaml: ", "", "unmarshal errors:\n", "", " not found in type main.fileTask", " is none of id, title, description, after, command, harness, check and gate",
 			" not found in type main.planFile", " is none of goal, instructions, harness, parallel, budget and tasks", "main.fileTask", "a task, such as {title: TEXT}", "main.planFile", "a plan, which has its list below tasks:",
 			"cannot unmarshal", "cannot make", "!!seq", "a list", "!!map", "a mapping", "!!str ", "", "into int64", "into a number of digits alone", "into int", "into a number of digits alone", "into string", "into one text",
+			"cannot start any token", "cannot start any token; look for a tab, a non-breaking space, or a text that needs quotes",
 			"mapping values are not allowed in this context", "a text with a colon in it needs quotes, or the indentation is off")
 		return req, errors.New(strings.Join(strings.Fields(words.Replace(err.Error())), " "))
 	}

@@ -21,7 +21,7 @@ func TestPlanFile(t *testing.T) {
 		"":                                    "no tasks",
 		"tasks:\n  - titel: x\n":              "line 2: field titel is none of id, title",
 		"tasks:\n  -\n":                       "is empty",
-		"tasks:\n\t- title: x\n":              "line 2",
+		"tasks:\n\t- title: x\n":              "line 2: found character that cannot start any token; look for a tab",
 		"tasks:\n- command: ' '\n":            "line 2: the command is empty",
 		"tasks:\n- command: [make a, make b]": `"make a" is no program`,
 		"tasks:\n- title: Fix: it\n":          "line 2: a text with a colon in it needs quotes",

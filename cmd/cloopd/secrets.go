@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"io"
@@ -85,6 +86,9 @@ func (c *cli) addSecretCommand() *cobra.Command {
 		s, err := c.client.PutSecret(c.ctx, args[0], req)
 		if err != nil {
 			return err
+		}
+		if value := policy.TrimValue(req.Bytes); req.Kind == policy.SecretEnv && len(bytes.TrimSpace(value)) < len(value) {
+			c.note("the value begins or ends with white space, which is kept; if that is a slip, store it again with --replace")
 		}
 		return c.show(s, func() {
 			if s.Version > 1 {

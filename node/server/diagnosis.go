@@ -23,7 +23,7 @@ func (s *Server) diagnose(c *call) error {
 		policy.Judge("quorum", len(status.Missing) > 0, policy.LevelWarning, "start them, or cloopd node remove NAME --force", "voters that do not answer: %s", cmp.Or(strings.Join(status.Missing, ", "), "none")),
 	}
 	if status.Quorum {
-		findings = append(findings, policy.Judge("quorum", status.Tolerates == 0, policy.LevelWarning, status.Advice, "the mesh can lose %d more voters", status.Tolerates))
+		findings = append(findings, policy.Judge("quorum", status.Tolerates == 0, policy.LevelWarning, status.Advice, "the mesh can lose %d more of its voters", status.Tolerates))
 	}
 	if status.Problem != "" {
 		findings = append(findings, policy.Finding{Check: "quorum", Node: s.Mesh.Name, Level: policy.LevelFault, Detail: status.Problem, Fix: "do as it says"})

@@ -20,7 +20,7 @@ func TestDoctor(t *testing.T) {
 	m := rig.Start(t, 1, 1, "--allow-host-process")
 	a, b := m.Node("a"), m.Node("b")
 	words := func(c *rig.Command) string { return strings.Join(strings.Fields(c.Out()), " ") }
-	rig.Contains(t, words(a.CLI("doctor").Exits(0)), "quorum ok a leads", "quorum warning the mesh can lose 0 more voters fix:", "b path ok direct", "b clock ok", "b mtu ok", "b driver ok sandbox is available")
+	rig.Contains(t, words(a.CLI("doctor").Exits(0)), "quorum ok a leads", "quorum warning the mesh can lose 0 more of its voters fix:", "b path ok direct", "b clock ok", "b mtu ok", "b driver ok sandbox is available")
 	rig.Equal(t, "what a worker's user is told of another node", strings.Contains(words(b.CLI("doctor").Exits(0)), "a disk"), false)
 	rig.Contains(t, words(a.CLI("doctor", "--smoke").Exits(0)), "b/sandbox write-back ok", "b/process lease ok", "a/sandbox clean-up ok", "mesh clean-up ok")
 	rig.Equal(t, "what a smoke test leaves", a.CLI("secret", "ls", "--json").OK()+a.CLI("project", "ls", "--json").OK(), "[][]")

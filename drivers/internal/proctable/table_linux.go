@@ -11,7 +11,7 @@ import (
 
 // AdoptOrphans makes this process the parent of descendants whose own parent ends.
 func AdoptOrphans() error {
-	return unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+	return os.NewSyscallError("adopt orphans with PR_SET_CHILD_SUBREAPER", unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
 }
 
 // children maps each process to its children.

@@ -1,0 +1,50 @@
+package main
+
+import (
+	"io"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cloopd/cloopd/node/api"
+	"github.com/cloopd/cloopd/policy"
+)
+
+// tail keeps the last tailBytes that were written to it.
+type tail struct {
+	kept  []byte
+	total int64
+}
+
+func (t *tail) Write(p []byte) (int, error) {
+	t.kept, t.total = append(t.kept, p[max(len(p)-tailBytes, 0):]...), t.total+int64(len(p))
+	t.kept = t.kept[max(len(t.kept)-tailBytes, 0):]
+	return len(p), nil
+}
+
+func (t *tail) beside(w io.Writer) io.Writer { return io.MultiWriter(w, t) }
+
+// advise names the likely fix for a run that has failed, and forgets its output.
+func (c *cli) advise(run *api.Run, from origin, output *tail) {
+	checkout := ""
+	if from.repo != nil {
+		checkout = from.repo.Top()
+	}
+	if run.State == policy.Exited {
+		if try := run.Advise(*run.ExitCode, output.kept, checkout); try != "" {
+			c.write("try: " + policy.Printable(try) + "\n")
+		}
+	}
+	*output = tail{}
+}
+
+// inputWaits reports whether standard input is a file or a pipe that holds something.
+func inputWaits() bool {
+	info, err := os.Stdin.Stat()
+	if err != nil || info.Mode()&os.ModeNamedPipe == 0 {
+		return err == nil && info.Mode().IsRegular() && info.Size() > 0
+	}
+	input := []unix.PollFd{{Fd: int32(unix.Stdin), Events: unix.POLLIN}}
+	_, err = unix.Poll(input, 0)
+	return err == nil && input[0].Revents&unix.POLLIN != 0
+}
