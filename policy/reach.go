@@ -38,6 +38,8 @@ type Blocked struct {
 	Count int    `json:"count"`
 	// Fix is the flag or the command that allows it.
 	Fix string `json:"fix,omitempty"`
+	// Unreachable is true if the host is allowed, and the node could not connect to it. Fix then says why.
+	Unreachable bool `json:"unreachable,omitempty"`
 }
 
 // MaxBlocked is the most hosts that are listed for an attempt.

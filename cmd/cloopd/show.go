@@ -193,7 +193,11 @@ func obstacles(a *api.Attempt) (lines []string) {
 		lines = append(lines, fmt.Sprintf("%s %s was refused: %s", d.Action, d.Target, d.Refused))
 	}
 	for _, b := range cmp.Or(a.Outcome, &policy.Outcome{}).Blocked {
-		lines = append(lines, fmt.Sprintf("blocked %s (%s); to allow it: %s", b.Host, counted(b.Count, "time"), b.Fix))
+		format := "blocked %s (%s); to allow it: %s"
+		if b.Unreachable {
+			format = "could not reach %s (%s): %s"
+		}
+		lines = append(lines, fmt.Sprintf(format, b.Host, counted(b.Count, "time"), b.Fix))
 	}
 	return slices.Compact(lines)
 }

@@ -110,6 +110,15 @@ func TestOnlyAnAllowedNameIsLookedUpAndOnlyOnce(t *testing.T) {
 	b.mu.Unlock()
 }
 
+func TestAnAllowedHostThatCannotBeReachedIsListed(t *testing.T) {
+	b := newBed(t, policy.Reach{Hosts: []string{"unknown.test"}}, "", nil)
+	b.through("unknown.test:443", "")
+	b.through("unknown.test:443", "")
+	if want := (policy.Blocked{Host: "unknown.test", Count: 2, Fix: "the node cannot resolve unknown.test", Unreachable: true}); !slices.Equal(b.Blocked(), []policy.Blocked{want}) {
+		t.Errorf("got %v", b.Blocked())
+	}
+}
+
 func TestEachPlainRequestOfAConnectionIsJudged(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprint(w, r.Host, r.RequestURI, r.Header["Proxy-Authorization"], r.Header["X-Forwarded-For"])

@@ -101,6 +101,17 @@ func (l *ledger) block(host, fix string) {
 	}
 }
 
+// miss notes an allowed host that could not be reached: clients drop the reason that a proxy gives. It leaves most places to denials.
+func (l *ledger) miss(host, why string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if i := slices.IndexFunc(l.saved.Blocked, func(b policy.Blocked) bool { return b.Unreachable && b.Host == host }); i >= 0 {
+		l.saved.Blocked[i].Count++
+	} else if len(l.saved.Blocked) < policy.MaxBlocked/4 {
+		l.saved.Blocked = append(l.saved.Blocked, policy.Blocked{Host: host, Count: 1, Fix: why, Unreachable: true})
+	}
+}
+
 func (l *ledger) blocked() []policy.Blocked {
 	l.mu.Lock()
 	defer l.mu.Unlock()

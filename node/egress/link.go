@@ -25,7 +25,7 @@ type link struct {
 	end   context.CancelFunc
 }
 
-// open connects to HOST:PORT, and notes a denial.
+// open connects to HOST:PORT, and notes a denial or a failure.
 func (p *Proxy) open(ctx context.Context, _, address string) (conn net.Conn, err error) {
 	host, digits, _ := net.SplitHostPort(address)
 	port, err := strconv.ParseUint(digits, 10, 16)
@@ -44,6 +44,8 @@ func (p *Proxy) open(ctx context.Context, _, address string) (conn net.Conn, err
 	}
 	if policy.Refused(err, policy.Forbidden) {
 		p.ledger.block(to.String(), policy.Note(policy.AsRefusal(err).Try))
+	} else if policy.Refused(err, policy.Unavailable) && ctx.Err() == nil && p.ctx.Err() == nil {
+		p.ledger.miss(to.String(), policy.Note(policy.AsRefusal(err).Message))
 	}
 	return conn, err
 }

@@ -58,6 +58,7 @@ components:
         count: {type: integer}
         fix: {type: string}
         host: {type: string}
+        unreachable: {type: boolean, description: "The host is allowed, and the node could not connect to it. Then fix says why."}
     ClusterScope:
       type: object
       properties:
