@@ -83,7 +83,7 @@ func TestMCP(t *testing.T) {
 
 	// Work comes back from a checkout with uncommitted edits.
 	rig.Sh(t, repo, "echo draft >draft; echo KEY=1 >.env")
-	out := me.call("run", object{"command": shell(`cat draft; echo $WHO >&2; seq 500 | sed s/$/é/ >made; exit 3`), "node": "b", "env": object{"WHO": "me"}, "memory": "1g", "timeout": "5m"})
+	out := me.call("run", object{"command": shell(`cat draft; echo $WHO >&2; seq 500 | sed s/$/é/ >made; exit 3`), "node": "b", "env": object{"WHO": "me"}, "timeout": "5m"})
 	rig.Contains(t, fmt.Sprint(out), "exit_code:3", "files_changed:1", "node:b", "draft\n", "me\n", "kept at home")
 	id := object{"run": out["id"]}
 	diff := ""

@@ -159,8 +159,9 @@ func TestRollingUpgrade(t *testing.T) {
 func TestARunThatHasSaidNothingOutlivesARestart(t *testing.T) {
 	m := rig.Start(t, 1, 0)
 	a := m.Node("a")
-	id := a.Detach(m.Gate("go") + "; echo at last")
-	rig.Eventually(t, "the run starts", func() bool { return len(a.Shims()) > 1 })
+	script := m.Gate("go") + "; echo at last"
+	id := a.Detach(script)
+	rig.Eventually(t, "the run starts", func() bool { return rig.CountProcesses("sh", "-c", script) > 0 })
 	a.Stop()
 	m.Open("go")
 	a.Up()
