@@ -59,7 +59,7 @@ func layerOf(pkg string) int {
 func allowed(pkg, imported string, inTest bool) bool {
 	from, to := folderOf(pkg), folderOf(imported)
 	switch {
-	case pkg == imported, inTest && slices.Contains([]string{"test/netlab", "test/need", "test/lender"}, imported):
+	case pkg == imported, inTest && slices.Contains([]string{"test/netlab", "test/need", "test/lender", "test/manual"}, imported):
 		return true
 	case pkg == "node/api":
 		return imported == "policy"
