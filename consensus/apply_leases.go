@@ -10,12 +10,14 @@ import (
 	"github.com/cloopd/cloopd/policy"
 )
 
-// Revoke takes back one grant of a running attempt's lease, or with none named all of them.
+// Revoke takes back one grant of an attempt's lease, or with none named all of them.
 type Revoke struct {
 	Run     string `json:"run"`
 	Attempt int    `json:"attempt"`
 	Grant   string `json:"grant,omitempty"`
 	Kill    bool   `json:"kill,omitempty"`
+	// Onward has it hold for an attempt that was lost too, and for those that have followed it.
+	Onward bool `json:"onward,omitempty"`
 	// Why follows the actor's name in the run's reason.
 	Why string `json:"why"`
 	// onNode is as in policy.Revocation.
@@ -84,12 +86,20 @@ func (c *change) editLease(old *policy.Run, attempt int, edit func(*policy.Lease
 }
 
 func (c *change) revoke(cmd *Revoke) {
-	r := c.running[cmd.Run]
-	if r == nil || len(r.Attempts) != cmd.Attempt || r.Latest().Lease == nil {
+	if r := c.running[cmd.Run]; !cmd.Onward && (r == nil || len(r.Attempts) != cmd.Attempt) {
+		return
+	}
+	for n := cmd.Attempt; c.live[cmd.Run] != nil && c.live[cmd.Run].Attempt(n) != nil; n++ {
+		c.revokeFrom(c.live[cmd.Run], n, cmd)
+	}
+}
+
+func (c *change) revokeFrom(r *policy.Run, attempt int, cmd *Revoke) {
+	lease, had := r.Attempt(attempt).Lease, false
+	if lease == nil {
 		return
 	}
 	rev := policy.Revocation{Kill: cmd.Kill, OnNode: cmd.onNode, By: c.actor, Why: cmd.Why, At: c.meta.Time}
-	lease, had := r.Latest().Lease, false
 	for _, g := range r.Project.Grants {
 		if cmp.Or(cmd.Grant, g.Name) != g.Name || !slices.Contains(lease.Grants, g.Name) {
 			continue
@@ -104,8 +114,8 @@ func (c *change) revoke(cmd *Revoke) {
 	if len(rev.Grants) == 0 && (!rev.Kill || killed || !had) {
 		return
 	}
-	c.audit("lease.revoke", policy.LeaseID(r.ID, cmd.Attempt), "grants", strings.Join(rev.Grants, " "), "kill", strconv.FormatBool(rev.Kill), "why", cmd.Why)
-	c.editLease(r, cmd.Attempt, func(l *policy.Lease) {
+	c.audit("lease.revoke", policy.LeaseID(r.ID, attempt), "grants", strings.Join(rev.Grants, " "), "kill", strconv.FormatBool(rev.Kill), "why", cmd.Why)
+	c.editLease(r, attempt, func(l *policy.Lease) {
 		l.Serial++
 		rev.Serial = l.Serial
 		l.Revoked = append(slices.Clip(l.Revoked), rev)

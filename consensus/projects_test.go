@@ -67,6 +67,30 @@ func TestARevocationAfterACordonHoldsForLaterAttempts(t *testing.T) {
 	}
 }
 
+func TestRevokingALostAttemptBindsThoseAfterIt(t *testing.T) {
+	revoke := Command{Revoke: &Revoke{Run: "r", Attempt: 1, Onward: true}}
+	for _, between := range []bool{false, true} {
+		l, _ := leasing(t)
+		l.do(finishLost(l.ref("r", 1)))
+		l.expect("r", policy.Queued, 1)
+		if between {
+			l.do(revoke, revoke)
+		}
+		l.do(claim("r", 2, "c"))
+		if !between {
+			l.do(revoke, revoke)
+		}
+		if lease := l.expect("r", policy.Running, 2).Latest().Lease; lease.Holds("net") {
+			t.Errorf("between the attempts: %t, and the second has %+v", between, lease)
+		}
+		l.verifyAudit()
+	}
+}
+
+func finishLost(ref AttemptRef) Command {
+	return Command{Finish: &Finish{AttemptRef: ref, Outcome: policy.Outcome{State: policy.Lost, Reason: "its node rebooted"}}}
+}
+
 func TestGrantingAgainDoesNotPassForAnExtension(t *testing.T) {
 	l, lab := leasing(t)
 	again := func(after time.Duration) Command {

@@ -115,7 +115,7 @@ func (t *term) revokeLease(ctx context.Context, from *policy.Node, req mesh.Revo
 	case req.Grant != "" && !slices.Contains(a.Lease.Grants, req.Grant):
 		return l, policy.Refuse(policy.NotFound, "the lease has no grant named %.80s", policy.Note(req.Grant)).Hint("cloopd lease ls %s", r.ID)
 	}
-	cmd := &consensus.Revoke{Run: r.ID, Attempt: a.Number, Grant: req.Grant, Kill: req.Kill, Why: "revoking its lease"}
+	cmd := &consensus.Revoke{Run: r.ID, Attempt: a.Number, Grant: req.Grant, Kill: req.Kill, Onward: true, Why: "revoking its lease"}
 	if err = caller.RequireControl(r); err == nil {
 		err = t.propose(ctx, consensus.Command{Actor: caller.String(), Revoke: cmd})
 	}
