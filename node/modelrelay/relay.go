@@ -180,7 +180,8 @@ func (c *call) answer(w http.ResponseWriter, reply *http.Response) error {
 	c.Detail = fmt.Sprint("status ", reply.StatusCode)
 	if counts := reply.StatusCode/100 == 2 && !c.free; counts {
 		c.Tokens = m.usage.tokens()
-		if err != nil && (c.Tokens.Input == 0 || c.Tokens.Output < m.deltas) {
+		// A server that reports no use must not be free of a budget.
+		if c.Tokens == (policy.Tokens{}) || err != nil && (c.Tokens.Input == 0 || c.Tokens.Output < m.deltas) {
 			c.Tokens.Input, c.Tokens.Output = cmp.Or(c.Tokens.Input, int64(c.sent/4)), max(c.Tokens.Output, m.deltas)
 			c.Detail += ", tokens estimated"
 		}

@@ -88,6 +88,14 @@ func TestRepliesPassUnchangedAndAreCounted(t *testing.T) {
 	}
 }
 
+func TestAReplyWithNoReportIsEstimated(t *testing.T) {
+	b := lend(t, "openai", key, nil, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, events(`{"delta":"a"}`, `{"delta":"b"}`)) })
+	b.call("POST /v1/responses", `{"model":"mmmmm"}`)
+	if d := b.Last(); d.Tokens != (policy.Tokens{Input: 4, Output: 2}) || d.Detail != "status 200, tokens estimated" {
+		t.Errorf("recorded as %+v", d)
+	}
+}
+
 func TestOnlyTheRealKeyReachesTheVendor(t *testing.T) {
 	for _, c := range [][3]string{
 		{"anthropic", key, "map[Anthropic-Beta:[mine] X-Api-Key:[" + key + "]]"},

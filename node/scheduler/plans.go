@@ -81,6 +81,9 @@ func (t *term) editPlan(ctx context.Context, from *policy.Node, req mesh.EditPla
 			return nil, err
 		}
 	}
+	if err := t.checkEdit(caller, cmd); err != nil {
+		return nil, err
+	}
 	if err := t.propose(ctx, consensus.Command{Actor: caller.String(), Plan: cmd}); err != nil {
 		return nil, err
 	}
@@ -90,6 +93,30 @@ func (t *term) editPlan(ctx context.Context, from *policy.Node, req mesh.EditPla
 		tasks = []*policy.Task{named}
 	}
 	return api.PlanOf(project.Name, p, tasks), nil
+}
+
+// checkEdit judges an edit by the start that the plan's tasks would then run under, if there is one.
+func (t *term) checkEdit(caller policy.Caller, edit *consensus.EditPlan) error {
+	p := t.state.Plan(edit.Project.ID).Edit()
+	p.Harness, p.Budget = *cmp.Or(edit.Set.Harness, &p.Harness), *cmp.Or(edit.Set.Budget, &p.Budget)
+	switch {
+	case edit.Feature != "" || edit.Clear:
+		return nil
+	case edit.Seed != nil:
+		return p.CheckBudget(&edit.Seed.Order)
+	case p.Seed == "" || p.Stopped != "":
+		return nil
+	}
+	start, err := t.state.Run(p.Seed)
+	switch {
+	case start == nil:
+		return err
+	case edit.Task != "":
+		return caller.RequireStarter(start, edit.Op)
+	case edit.Set.Budget != nil || edit.Set.Harness != nil:
+		return p.CheckBudget(start.Order)
+	}
+	return nil
 }
 
 // seed returns the run that records a start. It refuses one whose tasks no executor could take.

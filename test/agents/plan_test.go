@@ -103,9 +103,31 @@ func TestTwelveTasksOutliveANodeAndTheLeader(t *testing.T) {
 func TestTasks(t *testing.T) {
 	t.Parallel()
 	m := rig.Start(t, 1, 2, "--slots", "4")
-	for name, test := range map[string]func(*testing.T, plan){"conflict": conflict, "reports": reports, "operator": operator, "redone": redone, "refusals": refusals} {
+	for name, test := range map[string]func(*testing.T, plan){"conflict": conflict, "reports": reports, "operator": operator, "redone": redone, "refusals": refusals, "starter": starter, "budget": budget} {
 		t.Run(name, func(t *testing.T) { test(t, plan{t, m.Node("b"), name, newRepo(t)}) })
 	}
+}
+
+func starter(t *testing.T, p plan) {
+	p.add("once", "true")
+	p.task("start", "--wait").OK()
+	p.node.CLI("project", "add-member", p.project, "root@c").OK()
+	other := plan{t, p.node.Mesh.Node("c"), p.project, p.repo}
+	other.task("reset", "once").Exits(1, "run as root@b", "cloopd task start")
+	other.task("skip", "once").Exits(1, "run as root@b")
+	other.task("start").OK()
+	other.task("reset", "once").OK()
+	rig.Equal(t, "who ran it again", p.node.Show(other.await("once", policy.TaskDone).Run).Caller, "root@c")
+}
+
+func budget(_ *testing.T, p plan) {
+	const says = "budget cannot be kept"
+	p.task("add", "--gate", "ask an agent", "--", "claude", "-p", "hello").OK()
+	p.task("set", "--budget", "1000").OK()
+	p.task("start", "--env", "ANTHROPIC_API_KEY=its-own").Exits(1, says, "ANTHROPIC_API_KEY")
+	p.task("set", "--budget", "0").OK()
+	p.task("start", "--env", "ANTHROPIC_API_KEY=its-own").OK()
+	p.task("set", "--budget", "1000").Exits(1, says)
 }
 
 func conflict(t *testing.T, p plan) {
