@@ -70,13 +70,15 @@ func (a *attempt) collect(out *policy.Outcome) string {
 		return err.Error()
 	}
 	var refusals []string
-	for _, step := range []func(*policy.Outcome) error{a.readReport, a.collectChanges, a.collectOutputs, a.pushChanges} {
+	for _, step := range []func(*policy.Outcome) error{a.readReport, a.collectChanges, a.collectOutputs, a.clearSecrets, a.pushChanges} {
 		if err := step(out); err != nil {
 			refusals = append(refusals, err.Error())
 		}
 	}
 	return strings.Join(refusals, "; ")
 }
+
+func (a *attempt) clearSecrets(*policy.Outcome) error { return a.tree.ClearSecrets(a.ctx) }
 
 // blocked lists the hosts that the door denied, which the workload chose and so may spell a secret.
 func (a *attempt) blocked() []policy.Blocked {

@@ -152,7 +152,7 @@ func (t *Tree) scrubCache() error {
 	tools, err := os.ReadDir(t.Cache)
 	errs, g := []error{err}, t.guard(io.Discard)
 	check := func(e git.Entry) (bool, error) {
-		if !e.IsFile() && e.Mode != policy.ModeLink || int64(e.Stat.Changed>>32) < t.Prepared-1 {
+		if !e.IsFile() && e.Mode != policy.ModeLink || !t.changed(e) {
 			return true, g.begin(e.Path)
 		}
 		_, err := git.Digest(root, e, func(_ int64, r io.Reader) (git.ID, error) { return "", errors.Join(g.begin(e.Path), g.take(r)) })

@@ -43,7 +43,7 @@ type Tree struct {
 	// Cache is the project's package cache. It is empty for an unboxed workload.
 	Cache string
 	// Secrets holds the values that the attempt has been given, or is nil. Collect, Outputs and Checkpoint refuse
-	// what carries one, and Release clears them from the cache. Its owner sets it between those calls.
+	// what carries one, and ClearSecrets and Release look in what stays. Its owner sets it between those calls.
 	Secrets *leak.Matcher
 
 	store   *Store

@@ -39,6 +39,14 @@ func TestDelivery(t *testing.T) {
 	rig.Equal(t, "in another project", a.CLI("run", "--project", "q", "--", "sh", "-c", "echo x$TOKEN").OK(), "x")
 	m.Node("b").CLI("run", "--project", "p", "--", "true").Exits(125, "belongs to root@a")
 
+	run(`echo "a $TOKEN b" >config; chmod 400 config; mkdir d-$TOKEN; ln -s $TOKEN link; echo fine >other`, "--workspace", "kept").Exits(125, "config", "TOKEN", "2 more files", "overwritten")
+	rig.Equal(t, "what the next run finds", run(`cat config other; stat -c %a config; ls | cut -c1-18`, "--workspace", "kept", "--no-secrets").OK(),
+		"a *************** b\nfine\n400\nconfig\nd-[redacted TOKEN]\nother")
+	bound := rig.TempDir(t)
+	a.CLI("run", "--project", "p", "--workspace", "bind", "--", "sh", "-c", "echo $TOKEN >.env").In(bound).Exits(125, ".env", "TOKEN", "still there")
+	rig.Equal(t, "the caller's own file", rig.Sh(t, bound, "cat .env; rm .env"), "the-token-value")
+	a.CLI("run", "--project", "p", "--workspace", "bind", "--", "sh", "-c", "echo ${#TOKEN} >length").In(bound).OK()
+
 	keyboard, tty, err := pty.Open()
 	rig.Check(t, err)
 	defer keyboard.Close()
