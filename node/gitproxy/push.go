@@ -15,12 +15,8 @@ import (
 	"github.com/cloopd/cloopd/policy/leak"
 )
 
-const (
-	// minScanned is the length of the shortest value that refuses a push. Shorter ones turn up by chance.
-	minScanned = 8
-	// scansAtOnce is how many of one attempt's packs are scanned at a time.
-	scansAtOnce = 2
-)
+// scansAtOnce is how many of one attempt's packs are scanned at a time.
+const scansAtOnce = 2
 
 // advertise serves the list of refs with which a push begins. A run that may only
 // read gets one too, so that git goes on and can show why each ref is rejected.
@@ -146,7 +142,7 @@ func (c *call) matcher() *leak.Matcher {
 	if mode == policy.ScanOff {
 		return nil
 	}
-	return leak.Compile(slices.DeleteFunc(slices.Clone(c.values()), func(v leak.Value) bool { return len(v.Bytes) < minScanned }), mode == policy.ScanShapes)
+	return leak.Compile(c.values(), mode == policy.ScanShapes)
 }
 
 func leaked(secret, where string) *policy.Refusal {

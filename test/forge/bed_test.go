@@ -88,7 +88,7 @@ func (b *bed) Run() *policy.Run       { return &b.run }
 func (b *bed) Secrets() []loan.Secret { return b.secrets }
 
 func (b *bed) Values() []leak.Value {
-	values := []leak.Value{{Name: "API_KEY", Bytes: []byte(apiKey)}, {Name: "SHORT", Bytes: []byte("1999")}}
+	values := []leak.Value{{Name: "API_KEY", Bytes: []byte(apiKey)}, {Name: "SHORT", Bytes: []byte("hunter2")}}
 	for _, s := range b.secrets {
 		values = append(values, leak.Value{Name: s.Name, Bytes: s.Value})
 	}

@@ -126,6 +126,7 @@ func TestPushScan(t *testing.T) {
 				"echo user:$TOKEN | base64 >> list; git commit -qam x" + push:         "forge, in blob",
 				"mkdir $KEY; echo $KEY > $KEY/f; git add -A; git commit -qm x" + push: "in blob",
 				"git tag -am $KEY cloop/v1; git push origin cloop/v1":                 "API_KEY, in tag",
+				"echo hunter2 >> list; git commit -qam x" + push:                      "SHORT, in blob",
 				"git push -o note=$KEY origin HEAD:cloop/x":                           "push option",
 			} {
 				said += b.rejected(r, script, says)
