@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node/machine"
 	"github.com/cloopd/cloopd/node/mesh"
@@ -41,12 +43,25 @@ func identify(ctx context.Context, conn net.Conn) context.Context {
 	return WithCaller(ctx, c)
 }
 
+// strangersEachSecond counts only tokens that this node's own copy of the state lacks, so a flood locks no good one out.
+const strangersEachSecond = 10
+
+func (s *Server) knowsToken(id string) bool {
+	state := s.Replica.Local()
+	return state != nil && state.Token(id).Valid(state.Elapsed()) == nil
+}
+
 // Bearer returns whom the text of a token stands for.
 func (s *Server) Bearer(ctx context.Context, text string) (policy.Caller, error) {
 	if !s.Mesh.Roster().Trusts(s.Mesh.Self) {
 		return policy.Caller{}, s.notVouching()
 	}
-	token, err := mesh.Read(ctx, s.Mesh, mesh.Authenticate, policy.TokenID(text))
+	id := policy.TokenID(text)
+	s.makeStrangers.Do(func() { s.strangers = rate.NewLimiter(strangersEachSecond, 5*strangersEachSecond) })
+	if !s.knowsToken(id) && !s.strangers.Allow() {
+		return policy.Caller{}, policy.Refuse(policy.Unavailable, "%s does not know the token, and has been sent too many wrong ones to ask the leader", s.Mesh.Name).Hint("check the token, and try again in a second")
+	}
+	token, err := mesh.Read(ctx, s.Mesh, mesh.Authenticate, id)
 	if err != nil {
 		return policy.Caller{}, err
 	}
@@ -57,7 +72,7 @@ func (s *Server) notVouching() error {
 	return policy.Refuse(policy.Unauthenticated, "%s is a worker, and speaks only for its own users", s.Mesh.Name).Hint("use the token or the login on a voter or standby")
 }
 
-// recheckEvery is how long a request can outlast its token.
+// recheckEvery is how long a request can outlast its token, or its right to a log.
 const recheckEvery = 2 * time.Second
 
 // authenticate sets the caller of a request, and has it end with its token until done is called.
@@ -82,14 +97,35 @@ func (s *Server) authenticate(c *call) (done func(), err error) {
 	if c.caller = s.Mesh.Vouch(caller, self); caller.Login == nil || caller.Login.Kind != policy.PrincipalToken {
 		return done, nil
 	}
+	return c.while(func(context.Context) bool { return s.knowsToken(caller.Login.ID) }), nil
+}
+
+// while ends the request once allowed reports false, until done is called.
+func (c *call) while(allowed func(context.Context) bool) (done func()) {
+	outer := c.Request
 	ctx, cancel := context.WithCancel(c.Context())
 	c.Request = c.WithContext(ctx)
 	watch := time.AfterFunc(recheckEvery, func() {
-		for ok := true; ok; ok = host.Sleep(ctx, recheckEvery) {
-			if state := s.Replica.Local(); state == nil || state.Token(caller.Login.ID).Valid(state.Elapsed()) != nil {
-				cancel()
-			}
+		for allowed(ctx) && host.Sleep(ctx, recheckEvery) {
 		}
+		cancel()
 	})
-	return func() { watch.Stop(); cancel() }, nil
+	return func() {
+		if watch.Stop(); ctx.Err() == nil {
+			c.Request = outer // so that an error can still be reported
+		}
+		cancel()
+	}
+}
+
+// whileReadable ends a request for another caller's run when its own may no longer read that, as on leaving the project.
+func (s *Server) whileReadable(c *call, r *policy.Run) (done func()) {
+	if c.caller.Admin || c.caller.Key() == r.Caller.Key() {
+		return func() {}
+	}
+	ask := mesh.FindRequest{Caller: c.caller, Ref: r.ID}
+	return c.while(func(ctx context.Context) bool {
+		_, err := mesh.Read(ctx, s.Mesh, mesh.Find, ask)
+		return !policy.Refused(err, policy.Forbidden) // nobody is removed without a quorum
+	})
 }

@@ -40,6 +40,7 @@ func (s *Server) logs(c *call) error {
 	if err != nil {
 		return err
 	}
+	defer s.whileReadable(c, r)()
 	out := c.stream(binary)
 	if only == "" {
 		return s.copyLog(c, r, id, follow, &store.Counter{W: out, Offset: offset})
@@ -144,6 +145,7 @@ func (s *Server) steer(c *call, do func(*policy.Run, policy.NodeID, mesh.Attempt
 	if err := c.caller.RequireControl(r); err != nil {
 		return err
 	}
+	defer s.whileReadable(c, r)()
 	if r, err = s.until(c.Context(), c, r, func(r *policy.Run) bool { return r.Current() != nil }); err != nil {
 		return err
 	}

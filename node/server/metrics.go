@@ -1,8 +1,11 @@
 package server
 
 import (
+	"bufio"
+	"bytes"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/VictoriaMetrics/metrics"
 
@@ -50,9 +53,50 @@ func (s *Server) metrics(c *call) error {
 		gauge(leases[false]+leases[true], "leases")
 		gauge(leases[true], "lease_revocations_pending")
 	}
-	out := c.stream("text/plain; version=0.0.4; charset=utf-8")
-	for _, write := range []func(io.Writer){now.WritePrometheus, s.Mesh.Metrics.WritePrometheus, metrics.WriteGoMetrics, metrics.WriteProcMetrics, metrics.WriteFDMetrics} {
-		write(out)
+	var own bytes.Buffer
+	now.WritePrometheus(&own)
+	s.Mesh.Metrics.WritePrometheus(&own)
+	out := bufio.NewWriter(c.stream("text/plain; version=0.0.4; charset=utf-8"))
+	writeDescribed(out, own.String())
+	metrics.WriteGoMetrics(out)
+	metrics.WriteProcMetrics(out)
+	metrics.WriteFDMetrics(out)
+	return out.Flush()
+}
+
+// writeDescribed puts HELP and TYPE before each family of samples. The library can only write an empty HELP, by a process-wide switch.
+func writeDescribed(w io.Writer, samples string) {
+	help := map[string]string{
+		"build":                     "The node's build number.",
+		"disk_full":                 "1 while the node declines work for want of disk.",
+		"quorum":                    "1 if the mesh has a quorum.",
+		"raft_leader":               "1 if this node leads.",
+		"raft_term":                 "Rises with each election, and is 0 without a quorum.",
+		"raft_failures_tolerated":   "How many more voters may fail.",
+		"raft_voters_missing":       "Voters that do not answer.",
+		"raft_applied_index":        "How far the node has applied the log.",
+		"nodes":                     "Nodes by health.",
+		"runs":                      "Unfinished runs by state.",
+		"queue_oldest_seconds":      "The age of the oldest queued run.",
+		"leases":                    "Leases of current attempts.",
+		"lease_revocations_pending": "Leases whose revocation is pending or has failed.",
+		"attempts_total":            "Attempts that ended on this node.",
+		"write_backs_total":         "Write-backs of those attempts.",
+		"transfers_total":           "Streams between nodes.",
+		"transfer_bytes_total":      "Bytes of streams between nodes.",
+		"lease_renewals_total":      "Times that this node took or renewed a lease.",
+		"proxy_decisions_total":     "Decisions of the git, model and cluster proxies, and blocked connections.",
+		"model_tokens_total":        "Tokens through the model relay.",
 	}
-	return nil
+	last := ""
+	for line := range strings.Lines(samples) {
+		if name := line[:strings.IndexAny(line, "{ ")]; name != last {
+			kind := "gauge"
+			if last = name; strings.HasSuffix(name, "_total") {
+				kind = "counter"
+			}
+			fmt.Fprintf(w, "# HELP %[1]s %[2]s\n# TYPE %[1]s %[3]s\n", name, help[strings.TrimPrefix(name, "cloop_")], kind)
+		}
+		fmt.Fprint(w, line)
+	}
 }

@@ -8,7 +8,10 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"sync"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/node/offline"
@@ -25,6 +28,10 @@ type Server struct {
 	Replica *replica.Keeper
 	Offline *offline.Ledger
 	Builds  *upgrade.Shelf
+
+	// strangers bounds the tokens that this node does not know, and asks the leader about.
+	strangers     *rate.Limiter
+	makeStrangers sync.Once
 }
 
 // Serve answers on the listener until ctx ends, and then cuts every request.

@@ -3,6 +3,7 @@
 package access
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/cloopd/cloopd/node/api"
@@ -29,7 +30,12 @@ func TestMembersLinksAndTokens(t *testing.T) {
 	a.CLI("secret", "grant", "TOKEN", "--project", "site").Exits(0, "root@b, root@c")
 	guest := c.CLI("run", "-d", "--project", "site", "--", "sh", "-c", m.Gate("never")).In(repo).OK()
 	rig.Equal(t, "copies of a member's snapshot", len(c.Show(guest).InputCopies), 2)
+	owners := b.Detach("echo before; "+m.Gate("never"), "--project", "site")
+	follower := c.CLI("logs", "-f", owners).Await("before")
 	b.CLI("project", "rm-member", "site", "root@c").OK()
+	follower.Exits(1, "neither an admin nor in its project")
+	b.CLI("stop", owners, "--kill").OK()
+	ended(b, owners)
 	rig.Contains(t, ended(a, guest).Reason, "no longer a member")
 	c.CLI("logs", site).Exits(1)
 
@@ -54,6 +60,11 @@ func TestMembersLinksAndTokens(t *testing.T) {
 	following := as(all, a.CLI("logs", "-f", its)).Await("up")
 	a.CLI("token", "revoke", "all").OK()
 	following.Exits(1, "does not know the token")
+	rig.Eventually(t, "wrong tokens are turned away unasked", func() bool {
+		flood := rig.Exec(t, a.Dir, "curl", "-s", "--noproxy", "*", "--unix-socket", "cloopd.sock", "-H", "Authorization: Bearer cloopd_wrong", "http://node/v1/status?n=[1-100]")
+		return strings.Contains(flood.OK(), "too many wrong ones")
+	})
+	as(ci, a.CLI("show", its)).OK()
 	a.CLI("token", "revoke", "ci").OK()
 	rig.Contains(t, ended(a, its).Reason, "token:ci is revoked")
 	b.CLI("project", "rm", "site").OK()

@@ -29,6 +29,7 @@ func TestThroughTheDoor(t *testing.T) {
 	}
 	t.Run("quota", w.quota)
 	t.Run("model", w.model)
+	t.Run("counters", w.counters)
 	t.Run("cluster", w.cluster)
 }
 
@@ -104,6 +105,17 @@ func (w *world) model(t *testing.T) {
 		t.Errorf("got %s", out)
 	}
 	rig.Eventually(t, "the cut call is counted", func() bool { return w.last(t).Tokens == policy.Tokens{Input: 30, Output: 7} })
+}
+
+// counters follows model, and the restart in quota.
+func (w *world) counters(t *testing.T) {
+	of := func(node string) string {
+		return rig.Exec(t, w.Mesh.Node(node).Dir, "curl", "-sf", "--noproxy", "*", "--unix-socket", "cloopd.sock", "http://node/metrics").OK() + "\n"
+	}
+	rig.Contains(t, of("a"), `cloop_model_tokens_total{direction="input"} 90`+"\n", `cloop_model_tokens_total{direction="output"} 21`+"\n",
+		`cloop_proxy_decisions_total{action="model.call",refused="false"} 3`+"\n", `cloop_proxy_decisions_total{action="model.call",refused="true"} `,
+		"# HELP cloop_model_tokens_total Tokens", "# HELP cloop_proxy_decisions_total Decisions")
+	rig.Contains(t, of("walled"), "\ncloop_lease_renewals_total 1\n", "# HELP cloop_lease_renewals_total Times", `cloop_proxy_decisions_total{action="egress.connect",refused="true"} 3`+"\n")
 }
 
 func (w *world) cluster(t *testing.T) {

@@ -54,10 +54,11 @@ func TestAlerts(t *testing.T) {
 	for _, name := range names.FindAllString(served, -1) {
 		rig.Contains(t, page, "`"+name+"`")
 	}
-	// The node sends no HELP lines, and the names of the runtime's metrics are its library's.
+	rig.Contains(t, served, "# TYPE cloop_attempts_total counter\n", "# TYPE cloop_nodes gauge\n")
+	// The runtime's metrics are as their library writes them.
 	lint := rig.Exec(t, ".", "promtool", "check", "metrics").Input(served)
 	for line := range strings.Lines(says(lint)) {
-		if !strings.HasSuffix(line, " no help text\n") && !strings.HasPrefix(line, "go_") && !strings.HasPrefix(line, "process_") {
+		if !strings.HasPrefix(line, "go_") && !strings.HasPrefix(line, "process_") {
 			t.Errorf("promtool: %s", line)
 		}
 	}
