@@ -30,8 +30,24 @@ func WithholdPrivileges() error {
 	}
 	// What is not inheritable cannot be ambient.
 	c.sets[0].Inheritable, c.sets[1].Inheritable = 0, 0
+	return c.apply("keep capabilities from child processes")
+}
+
+// KeepOnlyNetAdmin gives up for good every capability but the one that keeps a firewall's rules. Root stays root.
+func KeepOnlyNetAdmin() error {
+	c, err := ownCapabilities()
+	if err != nil || os.Geteuid() == 0 {
+		return err
+	}
+	kept := c.sets[0].Permitted & (1 << unix.CAP_NET_ADMIN)
+	c.sets = [2]unix.CapUserData{{Permitted: kept, Effective: kept}}
+	return c.apply("give up capabilities")
+}
+
+// apply sets those of every thread.
+func (c *capabilities) apply(purpose string) error {
 	if _, _, errno := syscall.AllThreadsSyscall(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&c.header)), uintptr(unsafe.Pointer(&c.sets[0])), 0); errno != 0 {
-		return fmt.Errorf("keep capabilities from child processes: %w", errno)
+		return fmt.Errorf("%s: %w", purpose, errno)
 	}
 	return nil
 }

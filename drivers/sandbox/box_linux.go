@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/drivers/network"
 )
 
@@ -191,6 +192,10 @@ func (b *box) release(trees map[string]int) error {
 	}
 	if len(b.plan.Interfaces) > 0 {
 		if err := network.Lend(b.plan.Dir, b.pid, b.plan.Interfaces); err != nil {
+			return err
+		}
+	} else if b.plan.Egress != nil { // only taking an interface back enters the box's namespace again
+		if err := host.KeepOnlyNetAdmin(); err != nil {
 			return err
 		}
 	}

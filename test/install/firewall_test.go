@@ -21,7 +21,7 @@ func TestOnlyTheShimOfADirectRunHasCapabilities(t *testing.T) {
 	const granted = "+net_admin,+sys_admin"
 	a.Unshare("-n", `ip link set lo up && sysctl -qw net.ipv4.ip_forward=1 && set -- setpriv --reuid 1001 --regid 1001 --clear-groups --no-new-privs --inh-caps `+granted+` --ambient-caps `+granted+` "$@"`)
 	a.Enter(true).Mesh.Settle()
-	for permitted, flags := range map[string][]string{"0000000000000000": nil, "0000000000201000": {"--network", "public", "--direct"}} {
+	for permitted, flags := range map[string][]string{"0000000000000000": nil, "0000000000001000": {"--network", "public", "--direct"}} {
 		run := a.Detach("grep ^Cap /proc/self/status | cut -f2 | sort -u; cat /proc/net/dev; echo started; "+m.Gate(permitted), flags...)
 		a.AwaitLog(run, "started")
 		shims := map[string]bool{}
@@ -29,6 +29,11 @@ func TestOnlyTheShimOfADirectRunHasCapabilities(t *testing.T) {
 			shims[rig.Sh(t, "/", fmt.Sprintf("grep -E '^Cap(Prm|Amb)' /proc/%d/status | cut -f2 | xargs", pid))] = true
 		}
 		delete(shims, "0000000000000000 0000000000000000")
+		if flags != nil { // with what is left, the shim still puts its rules back
+			inside := fmt.Sprintf("nsenter -n -t %d nft ", a.PID())
+			rig.Sh(t, "/", inside+"delete $("+inside+"list tables | grep cloop-)")
+			rig.Eventually(t, "the table is back", func() bool { return rig.Sh(t, "/", inside+"list tables") != "" })
+		}
 		m.Open(permitted)
 		a.CLI("wait", run).OK()
 		log := a.CLI("logs", run).OK()
