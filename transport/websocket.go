@@ -16,8 +16,17 @@ const webSocketPath = "/cloop/v1"
 // dialWebSocket opens a carrier to addr, through HTTPS_PROXY if that applies. The QUIC connection inside proves who
 // is at each end, so the outer certificate is not checked, and a proxy may replace it.
 func dialWebSocket(ctx context.Context, addr string) (net.Conn, error) {
+	proxy, err := http.ProxyFromEnvironment(&http.Request{URL: &url.URL{Scheme: "https", Host: addr}})
+	if err != nil {
+		return nil, err
+	}
+	return dialWebSocketThrough(ctx, proxy, addr)
+}
+
+// dialWebSocketThrough takes a nil proxy for none. One with TLS must prove its name before it is told its password.
+func dialWebSocketThrough(ctx context.Context, proxy *url.URL, addr string) (net.Conn, error) {
 	client := &http.Transport{
-		Proxy: http.ProxyFromEnvironment,
+		Proxy: http.ProxyURL(proxy),
 		// net/http would let a dial outlive its request.
 		DialContext: func(_ context.Context, network, addr string) (net.Conn, error) {
 			return (&net.Dialer{KeepAlive: -1}).DialContext(ctx, network, addr)
@@ -25,6 +34,11 @@ func dialWebSocket(ctx context.Context, addr string) (net.Conn, error) {
 		TLSClientConfig:        &tls.Config{InsecureSkipVerify: true},
 		TLSHandshakeTimeout:    handshakeTimeout,
 		MaxResponseHeaderBytes: 16 << 10,
+	}
+	if proxy != nil && proxy.Scheme == "https" && proxy.User != nil {
+		client.DialTLSContext = func(_ context.Context, network, addr string) (net.Conn, error) { // only the first hop
+			return (&tls.Dialer{NetDialer: &net.Dialer{KeepAlive: -1, Timeout: handshakeTimeout}}).DialContext(ctx, network, addr)
+		}
 	}
 	defer client.CloseIdleConnections()
 	target := url.URL{Scheme: "wss", Host: addr, Path: webSocketPath}
