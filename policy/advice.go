@@ -32,6 +32,11 @@ func (s *Spec) Advise(code int, tail []byte, checkout string) string {
 		return "--env " + Note(name) + "=VALUE, before the command"
 	case strings.ContainsAny(program, " |;&<>") && !path.IsAbs(program) || slices.Contains([]string{"cd", "source", ".", "export"}, program):
 		return "-- sh -c 'LINE' for a line of shell: the command is a program and its arguments"
+	case s.Workspace.Kind == WorkspaceCheckout && strings.Contains(program, "/") && !path.IsAbs(program):
+		top, _, _ := strings.Cut(path.Clean(program), "/")
+		if top != ".." {
+			return "--include " + Note(top) + ", if git ignores it: ignored files stay home"
+		}
 	}
 	return ""
 }

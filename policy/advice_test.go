@@ -23,6 +23,7 @@ func TestAdvise(t *testing.T) {
 		{Spec{Argv: []string{"cd", "sub"}}, 127, "", "sh -c"},
 		{Spec{Argv: []string{"./a script"}}, 127, "line 2: gone: not found", ""},
 		{Spec{Argv: []string{"KEY=hunter2", "make"}}, 127, "", "--env KEY=VALUE"},
+		{Spec{Argv: []string{"./.venv/bin/pytest"}}, 127, "", "--include .venv,"},
 		{Spec{Argv: []string{"nosuch"}}, 127, "", ""},
 		{Spec{Argv: []string{"/src/app/test.sh"}}, 127, "", "relative paths"},
 		{Spec{Argv: []string{"cat", "/src/app/x"}}, 1, "cat: /src/app/x: No such file", "relative paths"},

@@ -24,6 +24,17 @@ func (t *tail) Write(p []byte) (int, error) {
 
 func (t *tail) beside(w io.Writer) io.Writer { return io.MultiWriter(w, t) }
 
+// endLine keeps cloopd's next words off a line that the run left open, where both streams go to one place.
+func (c *cli) endLine(output *tail) {
+	if len(output.kept) == 0 || output.kept[len(output.kept)-1] == '\n' {
+		return
+	}
+	stdout, _ := os.Stdout.Stat()
+	if stderr, _ := os.Stderr.Stat(); os.SameFile(stdout, stderr) {
+		c.write("\n")
+	}
+}
+
 // advise names the likely fix for a run that has failed, and forgets its output.
 func (c *cli) advise(run *api.Run, from origin, output *tail) {
 	checkout := ""

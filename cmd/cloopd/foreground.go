@@ -101,6 +101,7 @@ func (c *cli) foreground(run *api.Run, from origin, signals <-chan os.Signal, on
 		if restore(); err != nil {
 			return err
 		}
+		c.endLine(&output)
 		if code := c.conclude(ctx, last, from, once); code != 0 {
 			status, failed = cmp.Or(status, code), failed+1
 		}

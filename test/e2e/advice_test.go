@@ -20,5 +20,6 @@ func TestANewcomersSlipsNameTheirFix(t *testing.T) {
 	for _, quiet := range []*rig.Command{a.CLI("run", "--", "cat").Input(""), a.CLI("run", "-i", "--", "true").Input("unread")} {
 		equal(t, "lines on stderr", strings.Count(quiet.Exits(0).Err(), "\n"), 3)
 	}
+	rig.Contains(t, rig.Sh(t, repo, rig.Binary()+" --dir "+a.Dir+" run -- printf open 2>&1"), "open\ncloopd: exit 0")
 	a.CLI("secret", "add", "PASTED", "--kind", "env").Input("a-token \n").Exits(0, "white space")
 }
