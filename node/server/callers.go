@@ -46,9 +46,13 @@ func identify(ctx context.Context, conn net.Conn) context.Context {
 // strangersEachSecond counts only tokens that this node's own copy of the state lacks, so a flood locks no good one out.
 const strangersEachSecond = 10
 
-func (s *Server) knowsToken(id string) bool {
+// checkToken goes by this node's own copy of the state, which may lag.
+func (s *Server) checkToken(id string) error {
 	state := s.Replica.Local()
-	return state != nil && state.Token(id).Valid(state.Elapsed()) == nil
+	if state == nil {
+		return policy.Refuse(policy.Unavailable, "%s has no copy of the mesh's state yet", s.Mesh.Name)
+	}
+	return state.Token(id).Valid(state.Elapsed())
 }
 
 // Bearer returns whom the text of a token stands for.
@@ -58,8 +62,8 @@ func (s *Server) Bearer(ctx context.Context, text string) (policy.Caller, error)
 	}
 	id := policy.TokenID(text)
 	s.makeStrangers.Do(func() { s.strangers = rate.NewLimiter(strangersEachSecond, 5*strangersEachSecond) })
-	if !s.knowsToken(id) && !s.strangers.Allow() {
-		return policy.Caller{}, policy.Refuse(policy.Unavailable, "%s does not know the token, and has been sent too many wrong ones to ask the leader", s.Mesh.Name).Hint("check the token, and try again in a second")
+	if doubt := s.checkToken(id); doubt != nil && !s.strangers.Allow() {
+		return policy.Caller{}, policy.AsRefusal(doubt).Hint("%s has had too many wrong ones to ask the leader, so repeat this if the token is brand new; cloopd token create makes another", s.Mesh.Name)
 	}
 	token, err := mesh.Read(ctx, s.Mesh, mesh.Authenticate, id)
 	if err != nil {
@@ -97,7 +101,7 @@ func (s *Server) authenticate(c *call) (done func(), err error) {
 	if c.caller = s.Mesh.Vouch(caller, self); caller.Login == nil || caller.Login.Kind != policy.PrincipalToken {
 		return done, nil
 	}
-	return c.while(func(context.Context) bool { return s.knowsToken(caller.Login.ID) }), nil
+	return c.while(func(context.Context) bool { return s.checkToken(caller.Login.ID) == nil }), nil
 }
 
 // while ends the request once allowed reports false, until done is called.
