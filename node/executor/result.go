@@ -60,7 +60,9 @@ func (a *attempt) count(out *policy.Outcome) {
 		a.mesh.Count(1, `write_backs_total{refused="%t"}`, out.Refused != "")
 	}
 	for _, b := range out.Blocked {
-		a.mesh.Count(int64(b.Count), `proxy_decisions_total{action="egress.connect",refused="true"}`)
+		if !b.Unreachable {
+			a.mesh.Count(int64(b.Count), `proxy_decisions_total{action="egress.connect",refused="true"}`)
+		}
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/cloopd/cloopd/node/api"
 	"github.com/cloopd/cloopd/policy"
+	"github.com/cloopd/cloopd/test/need"
 	"github.com/cloopd/cloopd/test/rig"
 )
 
@@ -20,19 +21,19 @@ func TestMembersLinksAndTokens(t *testing.T) {
 	site, private := b.Detach("echo site", "--project", "site", "--node", "b"), b.Detach("echo private; "+m.Gate("never"), "--node", "b")
 	ended(b, site)
 	c.CLI("logs", site).Exits(1, "neither an admin nor in its project")
-	c.CLI("project", "add-member", "site", "root@c").Exits(1, "belongs to root@b")
-	b.CLI("project", "add-member", "site", "root@nowhere").Exits(1, "no node named nowhere")
-	b.CLI("project", "add-member", "site", "root@c").OK()
+	c.CLI("project", "add-member", "site", need.Caller("c")).Exits(1, "belongs to "+need.Caller("b"))
+	b.CLI("project", "add-member", "site", need.Caller("nowhere")).Exits(1, "no node named nowhere")
+	b.CLI("project", "add-member", "site", need.Caller("c")).OK()
 	rig.Equal(t, "a member's view of the log", c.CLI("logs", site).OK(), "site")
 	rig.Contains(t, c.CLI("ps", "-a").OK(), site)
-	c.CLI("project", "rm", "site").Exits(1, "is root@b's")
+	c.CLI("project", "rm", "site").Exits(1, "is "+need.Caller("b")+"'s")
 	a.CLI("secret", "add", "TOKEN", "--kind", "env").Input("the-token-value").OK()
-	a.CLI("secret", "grant", "TOKEN", "--project", "site").Exits(0, "root@b, root@c")
+	a.CLI("secret", "grant", "TOKEN", "--project", "site").Exits(0, need.Caller("b")+", "+need.Caller("c"))
 	guest := c.CLI("run", "-d", "--project", "site", "--", "sh", "-c", m.Gate("never")).In(repo).OK()
 	rig.Equal(t, "copies of a member's snapshot", len(c.Show(guest).InputCopies), 2)
 	owners := b.Detach("echo before; "+m.Gate("never"), "--project", "site")
 	follower := c.CLI("logs", "-f", owners).Await("before")
-	b.CLI("project", "rm-member", "site", "root@c").OK()
+	b.CLI("project", "rm-member", "site", need.Caller("c")).OK()
 	follower.Exits(1, "neither an admin nor in its project")
 	b.CLI("stop", owners, "--kill").OK()
 	ended(b, owners)
@@ -40,19 +41,19 @@ func TestMembersLinksAndTokens(t *testing.T) {
 	c.CLI("logs", site).Exits(1)
 
 	c.CLI("show", private).Exits(1)
-	a.CLI("person", "link", "ana", "root@b", "root@c").OK()
+	a.CLI("person", "link", "ana", need.Caller("b"), need.Caller("c")).OK()
 	c.AwaitLog(private, "private")
 	rig.Equal(t, "a linked caller in the project", c.CLI("run", "--project", "site", "--", "sh", "-c", "echo ${#TOKEN}").OK(), "15")
-	rig.Equal(t, "a linked caller is no admin", c.CLI("whoami").OK(), "root@c operator")
+	rig.Equal(t, "a linked caller is no admin", c.CLI("whoami").OK(), need.Caller("c")+" operator")
 	c.CLI("stop", private).OK()
-	a.CLI("person", "unlink", "ana", "root@c").OK()
+	a.CLI("person", "unlink", "ana", need.Caller("c")).OK()
 	c.CLI("show", private).Exits(1)
 
 	ci, watch := a.CLI("token", "create", "ci", "--role", "runner", "--project", "site").OK(), a.CLI("token", "create", "watch").OK()
 	as(ci, a.CLI("run", "--", "true")).Exits(125, "only for the projects site")
 	as(ci, a.CLI("run", "--project", "other", "--", "true")).Exits(125, "only for the projects site")
 	as(ci, a.CLI("run", "--project", "site", "--workspace", "bind", "--", "true")).In(repo).Exits(125, "machine's own users")
-	as(ci, a.CLI("stop", site)).Exits(1, "root@b's")
+	as(ci, a.CLI("stop", site)).Exits(1, need.Caller("b")+"'s")
 	rig.Equal(t, "runs that a bare viewer sees", len(rig.JSON[[]api.Run](as(watch, a.CLI("ps", "-a", "--json")))), 0)
 	all := a.CLI("token", "create", "all", "--all-projects").OK()
 	rig.Equal(t, "a viewer of all projects", as(all, a.CLI("logs", private)).OK(), "private")
@@ -85,9 +86,9 @@ func TestRestrictionsHoldAtEveryDispatch(t *testing.T) {
 	grant(a, "q", "TOKEN", "env", "the-token-value", "--node-label", "zone=safe")
 	a.CLI("run", "--project", "q", "--", "true").Exits(125, "the grant TOKEN holds only where")
 	a.CLI("run", "--project", "q", "--no-secrets", "--", "true").OK()
-	a.CLI("executor", "set", "d/sandbox", "--allow", "root@d").OK()
-	a.CLI("run", "--node", "d", "--", "true").Exits(125, "only for root@d")
-	a.CLI("run", "--node", "d", "--offline", "--", "true").Exits(125, "only for root@d")
+	a.CLI("executor", "set", "d/sandbox", "--allow", need.Caller("d")).OK()
+	a.CLI("run", "--node", "d", "--", "true").Exits(125, "only for "+need.Caller("d"))
+	a.CLI("run", "--node", "d", "--offline", "--", "true").Exits(125, "only for "+need.Caller("d"))
 	m.Node("d").CLI("run", "--node", "d", "--", "true").OK()
 
 	for _, name := range []string{"b", "d"} {

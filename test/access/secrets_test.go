@@ -17,6 +17,7 @@ import (
 	"github.com/cloopd/cloopd/node/api"
 	"github.com/cloopd/cloopd/node/datadir"
 	"github.com/cloopd/cloopd/policy"
+	"github.com/cloopd/cloopd/test/need"
 	"github.com/cloopd/cloopd/test/rig"
 )
 
@@ -37,7 +38,7 @@ func TestDelivery(t *testing.T) {
 	rig.Equal(t, "with --no-secrets", run(`echo ${TOKEN:+token}${CERT:+cert}none`, "--no-secrets").OK(), "none")
 	run("true", "--secret", "OTHER").Exits(125, "cloopd secret grant OTHER --project p")
 	rig.Equal(t, "in another project", a.CLI("run", "--project", "q", "--", "sh", "-c", "echo x$TOKEN").OK(), "x")
-	m.Node("b").CLI("run", "--project", "p", "--", "true").Exits(125, "belongs to root@a")
+	m.Node("b").CLI("run", "--project", "p", "--", "true").Exits(125, "belongs to "+need.Caller("a"))
 
 	run(`echo "a $TOKEN b" >config; chmod 400 config; mkdir d-$TOKEN; ln -s $TOKEN link; echo fine >other`, "--workspace", "kept").Exits(125, "config", "TOKEN", "2 more files", "overwritten")
 	rig.Equal(t, "what the next run finds", run(`cat config other; stat -c %a config; ls | cut -c1-18`, "--workspace", "kept", "--no-secrets").OK(),
@@ -143,7 +144,7 @@ func TestLeaseOutlivesALeaderAndEndsByItself(t *testing.T) {
 	m := rig.Start(t, 3, 1)
 	a, d := m.Node("a"), m.Node("d")
 	a.CLI("mesh", "set", "lease-ttl", "9s").OK()
-	a.CLI("project", "add-member", "p", "root@d").OK()
+	a.CLI("project", "add-member", "p", need.Caller("d")).OK()
 	grant(a, "p", "CERT", "file", "0123456789")
 	grant(a, "p", "TOKEN", "env", "the-token-value")
 	file, variable := d.Detach(watcher, "--project", "p", "--node", "d", "--secret", "CERT"), d.Detach(watcher, "--project", "p", "--node", "d")

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cloopd/cloopd/node/api"
 	"github.com/cloopd/cloopd/policy"
+	"github.com/cloopd/cloopd/test/need"
 	"github.com/cloopd/cloopd/test/rig"
 )
 
@@ -111,13 +112,13 @@ func TestTasks(t *testing.T) {
 func starter(t *testing.T, p plan) {
 	p.add("once", "true")
 	p.task("start", "--wait").OK()
-	p.node.CLI("project", "add-member", p.project, "root@c").OK()
+	p.node.CLI("project", "add-member", p.project, need.Caller("c")).OK()
 	other := plan{t, p.node.Mesh.Node("c"), p.project, p.repo}
-	other.task("reset", "once").Exits(1, "run as root@b", "cloopd task start")
-	other.task("skip", "once").Exits(1, "run as root@b")
+	other.task("reset", "once").Exits(1, "run as "+need.Caller("b"), "cloopd task start")
+	other.task("skip", "once").Exits(1, "run as "+need.Caller("b"))
 	other.task("start").OK()
 	other.task("reset", "once").OK()
-	rig.Equal(t, "who ran it again", p.node.Show(other.await("once", policy.TaskDone).Run).Caller, "root@c")
+	rig.Equal(t, "who ran it again", p.node.Show(other.await("once", policy.TaskDone).Run).Caller, need.Caller("c"))
 }
 
 func budget(_ *testing.T, p plan) {
@@ -186,7 +187,7 @@ func operator(_ *testing.T, p plan) {
 	p.task("approve", "gated").OK()
 	p.await("gated", policy.TaskDone)
 	p.node.CLI("retry", first).Exits(125, "cloopd task reset slow")
-	p.node.Mesh.Node("c").CLI("task", "ls", "--project", p.project).Exits(1, "belongs to root@b")
+	p.node.Mesh.Node("c").CLI("task", "ls", "--project", p.project).Exits(1, "belongs to "+need.Caller("b"))
 }
 
 // A task that is done again has work that those after it never saw.

@@ -3,6 +3,8 @@ package need
 
 import (
 	"os"
+	"os/user"
+	"strconv"
 	"testing"
 )
 
@@ -21,4 +23,13 @@ func Root(t testing.TB) {
 	if os.Getuid() != 0 {
 		Missing(t, "root")
 	}
+}
+
+// Caller returns what a node calls the user of the test, who need not be root.
+func Caller(node string) string {
+	name := strconv.Itoa(os.Getuid())
+	if account, err := user.LookupId(name); err == nil {
+		name = account.Username
+	}
+	return name + "@" + node
 }
