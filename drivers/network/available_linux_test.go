@@ -4,6 +4,7 @@ package network
 
 import (
 	"net/netip"
+	"os"
 	"os/exec"
 	"strings"
 	"testing"
@@ -14,6 +15,21 @@ import (
 func (s *site) unavailable() (egress string) {
 	must(s.t, s.node.Do(func() error { egress, _ = Unavailable(); return nil }))
 	return egress
+}
+
+func TestTheFirewallIsReachedWithManyFilesOpen(t *testing.T) {
+	s := newSite(t)
+	before := s.unavailable()
+	for range 3 {
+		for range 1100 {
+			file, err := os.Open(os.DevNull)
+			must(t, err)
+			t.Cleanup(func() { file.Close() })
+		}
+		if now := s.unavailable(); now != before {
+			t.Fatalf("got %q, want %q", now, before)
+		}
+	}
 }
 
 // docker is the rules that Docker installs with a program such as iptables.

@@ -79,11 +79,11 @@ func (n *neighbour) complaint() string {
 
 // obstacle returns the complaint about the first chain that stops boxes, or "".
 func obstacle(ipv6 bool) (string, error) {
-	c, err := nftables.New(nftables.AsLasting())
+	c, err := dialFirewall()
 	if err != nil {
 		return "", err
 	}
-	defer func() { _ = c.CloseLasting() }()
+	defer func() { _ = hangUp(c) }()
 	if _, err := c.GetGen(); err != nil {
 		return "", err
 	}

@@ -41,7 +41,7 @@ func openTables() (*tables, error) {
 	if err != nil {
 		return nil, err
 	}
-	nft, err := nftables.New(nftables.AsLasting())
+	nft, err := dialFirewall()
 	if err != nil {
 		links.Close()
 		return nil, err
@@ -51,7 +51,7 @@ func openTables() (*tables, error) {
 
 func (t *tables) Close() error {
 	t.links.Close()
-	return t.nft.CloseLasting()
+	return hangUp(t.nft)
 }
 
 // members returns the boxes of each of our tables.
