@@ -22,7 +22,7 @@ const (
 // CheckName vets the name of a node or a project; what says which.
 func CheckName(what, name string) error {
 	if len(name) > MaxNameLen || !spelledWith(name, "._-") {
-		return Refuse(Invalid, "%q cannot name a %s: use up to %d letters, digits, dots, dashes and underscores, starting with a letter or digit",
+		return Refuse(Invalid, "%.80q cannot name a %s: use up to %d letters, digits, dots, dashes and underscores, starting with a letter or digit",
 			name, what, MaxNameLen)
 	}
 	return nil
@@ -35,7 +35,7 @@ func CheckLabels(labels map[string]string) error {
 	}
 	for key, value := range labels {
 		if len(key) > MaxLabelLen || !spelledWith(key, "._-/") {
-			return Refuse(Invalid, "%q cannot be a label's key: use letters, digits and . _ - /", key)
+			return Refuse(Invalid, "%.80q cannot be a label's key: use letters, digits and . _ - /", key)
 		}
 		if len(value) > MaxLabelLen || Printable(value) != value {
 			return Refuse(Invalid, "the value of label %s must be at most %d bytes of printable text", key, MaxLabelLen)

@@ -50,7 +50,7 @@ func bind[T ~int | ~int64](key string, field *T, parse func(string) (T, error), 
 	return Setting{key, fmt.Sprint(*field), about, func(text string) error {
 		v, err := parse(strings.TrimSpace(text))
 		if err != nil || v < least || v > most {
-			return Refuse(Invalid, "%s must be from %v to %v, not %q", key, least, most, text)
+			return Refuse(Invalid, "%s must be from %v to %v, not %.80q", key, least, most, text)
 		}
 		*field = v
 		return nil

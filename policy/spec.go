@@ -182,7 +182,7 @@ func (s Spec) checkPlace() error {
 		return Refuse(Invalid, "an image, setup commands and a kernel of its own need the container driver, not %s", s.Driver)
 	}
 	if s.Arch != "" && (len(s.Arch) > MaxNameLen || !spelledWith(s.Arch, "_")) {
-		return Refuse(Invalid, "%q is not an architecture such as amd64 or arm64", s.Arch)
+		return Refuse(Invalid, "%.80q is not an architecture such as amd64 or arm64", s.Arch)
 	}
 	if s.Node != "" {
 		return cmp.Or(CheckName("node", s.Node), CheckLabels(s.Labels))
@@ -193,11 +193,11 @@ func (s Spec) checkPlace() error {
 func (s Spec) checkWorkspace() error {
 	w := s.Workspace
 	if w.Subdir != "" && (!filepath.IsLocal(w.Subdir) || strings.ContainsRune(w.Subdir, 0)) {
-		return Refuse(Invalid, "the subfolder %q is not inside the workspace", w.Subdir)
+		return Refuse(Invalid, "the subfolder %.80q is not inside the workspace", w.Subdir)
 	}
 	switch {
 	case w.Kind != WorkspaceGit && s.WriteBack != WriteBackPush && (w.Repo != "" || w.Ref != ""):
-		return Refuse(Invalid, "a repository and a ref belong to a git workspace or a push, not to %q", w.Kind)
+		return Refuse(Invalid, "a repository and a ref belong to a git workspace or a push, not to %.80q", w.Kind)
 	case (w.Kind == WorkspaceCheckout) != (w.Source != nil):
 		return Refuse(Invalid, "a checkout workspace, and no other, needs the source that was uploaded for it")
 	case w.Kind == WorkspaceBind && !path.IsAbs(w.Path), w.Kind != WorkspaceBind && w.Path != "":
@@ -213,7 +213,7 @@ func (s Spec) checkWorkspace() error {
 	case WorkspaceKept, WorkspaceBind, WorkspaceNone:
 		return nil
 	}
-	return Refuse(Invalid, "there is no workspace %q: the kinds are checkout, git, kept, bind and none", w.Kind)
+	return Refuse(Invalid, "there is no workspace %.80q: the kinds are checkout, git, kept, bind and none", w.Kind)
 }
 
 func invalid(err error) error {
@@ -226,7 +226,7 @@ func invalid(err error) error {
 func (s Spec) checkResult() error {
 	switch {
 	case s.WriteBack != WriteBackBundle && s.WriteBack != WriteBackPush && s.WriteBack != WriteBackNone:
-		return Refuse(Invalid, "there is no write-back %q: it is bundle, push or none", s.WriteBack)
+		return Refuse(Invalid, "there is no write-back %.80q: it is bundle, push or none", s.WriteBack)
 	case s.WriteBack != WriteBackNone && !s.Workspace.versioned():
 		return Refuse(Invalid, "a %s workspace has no commit to write back onto", s.Workspace.Kind).Hint("--output GLOB returns files from any workspace")
 	case s.PullRequest && s.WriteBack != WriteBackPush:
@@ -264,7 +264,7 @@ func (s Spec) checkOnLost() error {
 		return nil
 	case OnLostRetry, OnLostResume, OnLostFence:
 	default:
-		return Refuse(Invalid, "there is no on-lost mode %q: the modes are retry, resume, fence, wait and fail", s.OnLost)
+		return Refuse(Invalid, "there is no on-lost mode %.80q: the modes are retry, resume, fence, wait and fail", s.OnLost)
 	}
 	switch {
 	case s.Stdin:

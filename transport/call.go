@@ -11,7 +11,7 @@ import (
 // RemoteError is an error that a handler returned. Any other error from a call means that the peer was not reached
 // or that its answer was lost.
 type RemoteError struct {
-	Code    string          `json:"code,omitempty"` // empty unless the handler's error was itself a RemoteError
+	Code    string          `json:"code,omitempty"` // empty, CodeTooLarge, or that of the handler's own RemoteError
 	Message string          `json:"message"`
 	Detail  json.RawMessage `json:"detail,omitempty"`
 }
@@ -33,7 +33,7 @@ func Call[Req, Resp any](ctx context.Context, e *Endpoint, to ID, service string
 	var none Resp
 	request, err := encodeMessage(req, maxMessage)
 	if err != nil {
-		return none, fmt.Errorf("call %s: %w", service, err)
+		return none, asRemote(err) // the peer would say the same
 	}
 	s, err := e.stream(ctx, to, Control)
 	if err != nil {
@@ -105,6 +105,9 @@ func answering[Req, Resp any](h func(context.Context, ID, Req) (Resp, error), li
 func asRemote(err error) *RemoteError {
 	if remote, ok := errors.AsType[*RemoteError](err); ok {
 		return remote
+	}
+	if errors.Is(err, ErrTooLarge) {
+		return &RemoteError{Code: CodeTooLarge, Message: err.Error()}
 	}
 	return &RemoteError{Message: err.Error()}
 }

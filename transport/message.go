@@ -15,6 +15,12 @@ const (
 	maxSmallMessage = 64 << 10
 )
 
+// ErrTooLarge is the error for a message that is past the limit, which no retry can mend.
+var ErrTooLarge = errors.New("over the limit")
+
+// CodeTooLarge is the RemoteError's code for a request or an answer that is past the limit.
+const CodeTooLarge = "too_large"
+
 // WriteMessage writes v as a four-byte length and that much JSON, 32 MiB at most, in one Write.
 func WriteMessage(w io.Writer, v any) error {
 	frame, err := encodeMessage(v, maxMessage)
@@ -68,5 +74,5 @@ func readMessage(r io.Reader, v any, limit int) error {
 }
 
 func tooLarge(size int64, limit int) error {
-	return fmt.Errorf("a message of %d bytes is over the limit of %d", size, limit)
+	return fmt.Errorf("a message of %d bytes is %w of %d", size, ErrTooLarge, limit)
 }

@@ -157,6 +157,9 @@ func splitItems(file, text string) (items []string, err error) {
 		if strings.TrimSpace(line) != "" {
 			items = append(items, line)
 		}
+		if len(items) > policy.MaxItems {
+			return nil, policy.Refuse(policy.TooLarge, "%s has more than the limit of %d items for one group", file, policy.MaxItems).Hint("split it, or give each run several")
+		}
 	}
 	if len(items) == 0 {
 		return nil, policy.Refuse(policy.Invalid, "%s has no lines to run", file)

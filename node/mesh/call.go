@@ -103,6 +103,9 @@ func FromWire(err error) error {
 	if remote.Code == codeAgain {
 		return fmt.Errorf("%w: %s", ErrAgain, remote.Message)
 	}
+	if remote.Code == transport.CodeTooLarge && remote.Detail == nil {
+		return policy.Refuse(policy.TooLarge, "the request or its answer cannot pass between nodes: %s", remote.Message).Hint("send less, or ask for less, at a time")
+	}
 	_ = json.Unmarshal(remote.Detail, refusal) // without the detail, the message stands
 	return refusal
 }

@@ -33,7 +33,7 @@ func (c *call) decode(v any) error {
 }
 
 func decodeJSON(r io.Reader, v any) error {
-	decoder := json.NewDecoder(r)
+	decoder := json.NewDecoder(&valueCounter{r: r})
 	decoder.DisallowUnknownFields()
 	err := decoder.Decode(v)
 	if err == nil {
@@ -43,6 +43,9 @@ func decodeJSON(r io.Reader, v any) error {
 	}
 	if _, large := errors.AsType[*http.MaxBytesError](err); large {
 		return policy.Refuse(policy.TooLarge, "the request is larger than the limit of %s", policy.Size(api.MaxRequestBytes))
+	}
+	if policy.Refused(err, policy.TooLarge) {
+		return err
 	}
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		field := wrong.Field[strings.LastIndexByte(wrong.Field, '.')+1:]
