@@ -2,6 +2,7 @@ package checkout
 
 import (
 	"archive/tar"
+	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -26,7 +27,9 @@ func Extract(r io.Reader, dir string, overwrite bool) (files []string, err error
 		return nil, err
 	}
 	defer root.Close()
-	for archive := tar.NewReader(r); ; {
+	to := &extraction{root: root, overwrite: overwrite}
+	defer to.leave()
+	for archive := tar.NewReader(bufio.NewReaderSize(r, 64<<10)); ; {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
 			return files, nil
@@ -39,14 +42,49 @@ func Extract(r io.Reader, dir string, overwrite bool) (files []string, err error
 		if len(files) == git.MaxArchived {
 			return files, fmt.Errorf("there are more than %d outputs", git.MaxArchived)
 		}
-		if err := extractFile(root, header, archive, overwrite); err != nil {
+		if err := to.file(header, io.LimitReader(archive, header.Size)); err != nil {
 			return files, fmt.Errorf("output %.300q: %w", header.Name, err)
 		}
 		files = append(files, header.Name)
 	}
 }
 
-func extractFile(root *os.Root, header *tar.Header, content io.Reader, overwrite bool) error {
+// extraction keeps the folder of the last file open, since the next is likely to be in it too.
+type extraction struct {
+	root      *os.Root
+	overwrite bool
+	name      string
+	folder    *os.Root
+}
+
+func (x *extraction) leave() {
+	if x.folder != nil {
+		x.folder.Close()
+	}
+	x.name, x.folder = "", nil
+}
+
+// enter makes and opens a folder that no link leads to.
+func (x *extraction) enter(name string) (err error) {
+	if name == x.name {
+		return nil
+	}
+	x.leave()
+	for dir := name; dir != "."; dir = path.Dir(dir) {
+		if info, err := x.root.Lstat(dir); err == nil && !info.IsDir() {
+			return fmt.Errorf("%q is not a folder", dir)
+		}
+	}
+	if err = x.root.MkdirAll(name, 0o777); err == nil {
+		x.folder, err = x.root.OpenRoot(name)
+	}
+	if err == nil {
+		x.name = name
+	}
+	return err
+}
+
+func (x *extraction) file(header *tar.Header, content io.Reader) error {
 	e, err := git.ArchivedEntry(header)
 	if err != nil {
 		return err
@@ -57,13 +95,12 @@ func extractFile(root *os.Root, header *tar.Header, content io.Reader, overwrite
 	if !e.IsFile() {
 		return errors.New("it is not a regular file")
 	}
-	for dir := path.Dir(e.Path); dir != "."; dir = path.Dir(dir) {
-		if info, err := root.Lstat(dir); err == nil && !info.IsDir() {
-			return fmt.Errorf("%q is not a folder", dir)
-		}
+	if err := x.enter(path.Dir(e.Path)); err != nil {
+		return err
 	}
-	if _, err := root.Lstat(e.Path); err == nil && !overwrite {
+	e.Path = path.Base(e.Path)
+	if _, err := x.folder.Lstat(e.Path); err == nil && !x.overwrite {
 		return fs.ErrExist
 	}
-	return replace(root, e, content)
+	return replace(x.folder, e, content)
 }

@@ -7,7 +7,10 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/cloopd/cloopd/consensus"
 	"github.com/cloopd/cloopd/node/mesh"
@@ -33,22 +36,26 @@ func (s *Store) GC(ctx context.Context, tight bool) (freed policy.Size, err erro
 		return 0, err
 	}
 	present := map[string]bool{}
+	// The leader commits before it says that a run is gone. Questions that come together share the syncs.
+	var asking errgroup.Group
+	var removed atomic.Int64
+	asking.SetLimit(64)
 	for _, entry := range entries {
 		id, name := parseName(entry.Name())
 		present[id.Run] = true
-		info, err := entry.Info()
-		if sp, _ := s.spool(id); err != nil || sp != nil {
-			continue
-		}
-		h, listed := held[id.Run]
 		settled := !strings.HasSuffix(name, partSuffix) && checkpointNumber(name) == 0
-		if listed && settled && h.Files {
+		if sp, _ := s.spool(id); sp != nil || settled && held[id.Run].Files {
 			continue
 		}
-		if s.disposable(ctx, id, name, time.Since(info.ModTime()).Abs() > grace) && os.Remove(filepath.Join(s.dir, entry.Name())) == nil {
-			freed += policy.Size(info.Size())
-		}
+		asking.Go(func() error {
+			info, err := entry.Info()
+			if err == nil && s.disposable(ctx, id, name, time.Since(info.ModTime()).Abs() > grace) && os.Remove(filepath.Join(s.dir, entry.Name())) == nil {
+				removed.Add(info.Size())
+			}
+			return nil
+		})
 	}
+	_ = asking.Wait() // none fails
 	lost := map[string]bool{}
 	for input := range inputs {
 		project, commit, _ := strings.Cut(input, "/")
@@ -63,7 +70,7 @@ func (s *Store) GC(ctx context.Context, tight bool) (freed policy.Size, err erro
 	}
 	keep := func(project, commit string) bool { return inputs[project+"/"+commit] }
 	n, err := s.Sources.GC(ctx, keep, workspace.GCOptions{Grace: grace, Tight: tight})
-	return freed + policy.Size(n), errors.Join(err, ctx.Err())
+	return policy.Size(removed.Load() + n), errors.Join(err, ctx.Err())
 }
 
 // holdings returns the runs and the PROJECT/COMMIT inputs that the state has this node down for.

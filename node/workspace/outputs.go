@@ -2,6 +2,8 @@ package workspace
 
 import (
 	"archive/tar"
+	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,7 +59,8 @@ func (t *Tree) Outputs(globs []string, w io.Writer, maxBytes int64) (files int, 
 		return 0, err
 	}
 	defer root.Close()
-	guarded := t.guard(&git.CappedWriter{W: w, Left: maxBytes})
+	buffer := bufio.NewWriterSize(w, 64<<10)
+	guarded := t.guard(&git.CappedWriter{W: buffer, Left: maxBytes})
 	archive, open := tar.NewWriter(guarded), t.opener(root)
 	for _, name := range matches {
 		rel, _ := t.relative(name)
@@ -72,7 +75,7 @@ func (t *Tree) Outputs(globs []string, w io.Writer, maxBytes int64) (files int, 
 			return 0, fmt.Errorf("output %q: %w", rel, err)
 		}
 	}
-	return len(matches), archive.Close()
+	return len(matches), cmp.Or(archive.Close(), buffer.Flush())
 }
 
 func (t *Tree) findOutputs(globs []string, maxBytes int64) ([]string, error) {
