@@ -41,45 +41,56 @@ func TakeOver(name string, launch Launcher) {
 		return
 	}
 	go func() { // this goroutine is tied to its thread, which makes every wake-up cost more
-		if err := run(launch); err != nil {
-			os.Exit(1) // there is no record, which the daemon reports as ErrLost
-		}
+		_ = run(launch) // an attempt that has no record is reported as ErrLost
 		os.Exit(0)
 	}()
 	select {}
 }
 
-// run is the life of a shim. Its goroutines end with the process.
+// run is the life of a shim. Its goroutines end with the process, but for those of a plain job.
 func run(launch Launcher) error {
 	if err := host.WithholdPrivileges(); err != nil {
 		return err
 	}
-	exitRecord, lock := reexec.File(fdExit), reexec.File(fdLock)
-	defer exitRecord.Close()
-	defer lock.Close()
-	if err := syscall.FcntlFlock(fdExit, syscall.F_SETLK, &syscall.Flock_t{Type: syscall.F_WRLCK}); err != nil {
-		return err
+	control, err := unixConn(reexec.File(fdControl))
+	for stay := true; err == nil && stay; {
+		var files [fileCount]*os.File
+		if files, err = take(control); err == nil {
+			stay, err = attend(files, launch)
+		}
+		if err == nil && stay {
+			_, err = control.Write([]byte{0})
+		}
 	}
-	socket := reexec.File(fdListener)
-	listener, err := net.FileListener(socket)
-	socket.Close()
-	if err != nil {
-		return err
+	return err
+}
+
+// attend sees one attempt through, and reports whether the shim is to wait for another.
+func attend(files [fileCount]*os.File, launch Launcher) (stay bool, err error) {
+	defer closeAll(files[:]...)
+	exitRecord := files[fileExit]
+	if err := syscall.FcntlFlock(exitRecord.Fd(), syscall.F_SETLK, &syscall.Flock_t{Type: syscall.F_WRLCK}); err != nil {
+		return false, err
 	}
+	listener, err := net.FileListener(files[fileListener])
+	if files[fileListener].Close(); err != nil {
+		return false, err
+	}
+	defer listener.Close()
 	first, err := listener.Accept()
 	if err != nil {
-		return err
+		return false, err
 	}
 	requests := json.NewDecoder(first)
 	var o order
 	if err := requests.Decode(&o); err != nil {
-		return err
+		return false, err
 	}
 
-	out := newOutput(reexec.File(fdLog), o.LogCap, newLease(o))
-	w, err := begin(o, out, lock, launch)
+	out := newOutput(files[fileLog], o.LogCap, newLease(o))
+	w, err := begin(o, out, files[fileLock], launch)
 	if err != nil {
-		w = unlaunched(drivers.Failed(err))
+		w, o.Stay = unlaunched(drivers.Failed(err)), false
 	}
 	w.lease = out.lease
 	defer w.box.Close()
@@ -92,12 +103,12 @@ func run(launch Launcher) error {
 	out.finish(&exit)
 	record, err := json.Marshal(exit)
 	if err != nil {
-		return err
+		return false, err
 	}
 	// On a full disk the daemon that is watching still learns the outcome.
 	_, err = exitRecord.Write(record)
 	s.finish(record)
-	return err
+	return o.Stay && !w.stopped.Load(), err
 }
 
 func launch(driver string, plan []byte, files drivers.Files) (drivers.Box, error) {

@@ -2,6 +2,7 @@ package shim
 
 import (
 	"encoding/json"
+	"errors"
 	"io"
 	"net"
 	"sync"
@@ -29,7 +30,9 @@ func newServer(w *workload, logSize *progress) *server {
 func (s *server) accept(listener net.Listener) {
 	for {
 		conn, err := listener.Accept()
-		if err != nil {
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
 			time.Sleep(100 * time.Millisecond) // out of descriptors or memory, which passes
 			continue
 		}
@@ -84,6 +87,7 @@ func (s *server) watch(conn *net.UnixConn, requests *json.Decoder) {
 // report sends the latest log size whenever conn can take it, and last the exit record.
 // It never hangs up on a live daemon before that, which would read as the shim's death.
 func (s *server) report(conn *net.UnixConn, hungUp <-chan struct{}) {
+	defer conn.Close()
 	events := json.NewEncoder(conn)
 	for sent := int64(0); ; {
 		size, grown := s.logSize.watch()
@@ -94,7 +98,6 @@ func (s *server) report(conn *net.UnixConn, hungUp <-chan struct{}) {
 		select {
 		case <-grown:
 		case <-hungUp:
-			conn.Close()
 			return
 		case <-s.ended:
 			_ = events.Encode(event{LogSize: size, Exit: s.record})

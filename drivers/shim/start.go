@@ -14,12 +14,16 @@ import (
 	"github.com/cloopd/cloopd/drivers"
 	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/drivers/internal/disk"
-	"github.com/cloopd/cloopd/drivers/internal/reexec"
 )
 
 // Start runs job under a new shim. The workload outlives ctx and the daemon.
 // Whether or not Start succeeds, Destroy cleans up after it.
 func Start(ctx context.Context, d drivers.Driver, job drivers.Job) (*Handle, error) {
+	return new(Spares).Start(ctx, d, job, "")
+}
+
+// Start is the function Start for a job of the project with this ID, which may share a shim with its others.
+func (s *Spares) Start(ctx context.Context, d drivers.Driver, job drivers.Job, project string) (*Handle, error) {
 	if err := errors.Join(ctx.Err(), job.Validate()); err != nil {
 		return nil, err
 	}
@@ -28,26 +32,58 @@ func Start(ctx context.Context, d drivers.Driver, job drivers.Job) (*Handle, err
 	}
 	o := order{Driver: d.Name(), LogCap: job.LogCap, Limits: job.Limits, Stdin: job.Stdin, TTY: job.TTY, Rows: job.Rows, Cols: job.Cols, FenceAt: job.Fence}
 	o.Places = disk.Places{Dir: job.Dir, Workspace: job.Workspace, Cache: job.Cache}
+	o.Stay = project != "" && plain(d, job)
 	// The shim starts up while the driver prepares. It exits if it gets no order.
-	name := processName
-	if apart, ok := d.(Apart); ok {
-		name = apart.ShimName()
-	}
-	process, conn, err := spawn(name, job)
+	var shim *child
+	conn, err := open(job, func(files [fileCount]*os.File) (err error) {
+		label := job.Dir
+		if o.Stay {
+			if shim, label = s.take(project), "project "+project; shim != nil {
+				if shim.pass(files) == nil {
+					return nil
+				}
+				shim.dismiss() // it was killed
+			}
+		}
+		if shim, err = spawn(d, job, label); err == nil {
+			if err = shim.pass(files); err != nil {
+				shim.dismiss()
+			}
+		}
+		return err
+	})
 	if err != nil {
 		return nil, fmt.Errorf("start the shim: %w", err)
 	}
 	if err := instruct(conn, d, job, o); err != nil {
 		conn.Close()
-		_, _ = process.Wait()
+		shim.dismiss()
 		return nil, err
 	}
 	h := newHandle(d, job.Dir, job.Log, conn)
 	go func() {
-		h.follow()
-		_, _ = process.Wait() // only collects the zombie; the record tells the outcome
+		if h.follow(); o.Stay && h.err == nil && shim.ready() {
+			s.keep(project, shim)
+		} else {
+			shim.dismiss()
+		}
 	}()
 	return h, nil
+}
+
+func spawn(d drivers.Driver, job drivers.Job, label string) (shim *child, err error) {
+	name := processName
+	if apart, ok := d.(Apart); ok {
+		name = apart.ShimName()
+	}
+	if !privileged(job) {
+		return newChild(name, label)
+	}
+	err = host.PassPrivileges(func() (err error) {
+		shim, err = newChild(name, label)
+		return err
+	})
+	return shim, err
 }
 
 func instruct(conn *net.UnixConn, d drivers.Driver, job drivers.Job, o order) error {
@@ -71,50 +107,40 @@ func instruct(conn *net.UnixConn, d drivers.Driver, job drivers.Job, o order) er
 	return send(conn, o)
 }
 
-// spawn starts a shim, with the first connection to it already made.
-func spawn(name string, job drivers.Job) (*os.Process, *net.UnixConn, error) {
+// open makes an attempt's files and the first connection to its shim, and has pass give them to one.
+func open(job drivers.Job, pass func([fileCount]*os.File) error) (*net.UnixConn, error) {
 	lock, err := os.Open(job.Dir)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	defer lock.Close()
 	exit, err := os.OpenFile(filepath.Join(job.Dir, exitFile), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	defer exit.Close()
 	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
-		return nil, nil, fmt.Errorf("lock %s: %w", job.Dir, err)
+		return nil, fmt.Errorf("lock %s: %w", job.Dir, err)
 	}
 	log, err := os.OpenFile(job.Log, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o600)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	defer log.Close()
 	listener, err := listen(job.Dir)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	defer listener.Close()
 	conn, err := dial(job.Dir)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	var process *os.Process
-	start := func() (err error) {
-		process, err = reexec.Start(name, job.Dir, listener, log, exit, lock)
-		return err
-	}
-	if job.Egress != nil || len(job.Interfaces) > 0 { // its shim keeps the firewall's rules
-		err = host.PassPrivileges(start)
-	} else {
-		err = start()
-	}
-	if err != nil {
+	if err := pass([...]*os.File{fileListener: listener, fileLog: log, fileExit: exit, fileLock: lock}); err != nil {
 		conn.Close()
-		return nil, nil, err
+		return nil, err
 	}
-	return process, conn, nil
+	return conn, nil
 }
 
 // Adopt returns a Handle for an attempt that an earlier daemon started,

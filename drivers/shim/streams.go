@@ -66,4 +66,5 @@ func (s *streams) flush() {
 		_ = stream.SetReadDeadline(time.Now()) // a stream without deadlines is read to its end
 	}
 	s.pumps.Wait()
+	closeAll(s.files...)
 }

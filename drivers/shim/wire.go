@@ -27,15 +27,6 @@ const (
 	exitFile = "exit"
 )
 
-// The descriptors that a shim inherits.
-const (
-	fdListener = iota + 3
-	fdLog
-	fdExit
-	// fdLock is the attempt's folder under flock, held until the last process of the attempt is gone.
-	fdLock
-)
-
 // A newer daemon adopts an older shim, so the messages below only ever gain fields.
 
 // order opens the first connection to a shim.
@@ -46,6 +37,8 @@ type order struct {
 	Limits     policy.Limits
 	Places     disk.Places
 	Stdin, TTY bool
+	// Stay has the shim wait for another attempt.
+	Stay       bool `json:",omitempty"`
 	Rows, Cols uint16
 	// FenceAt is a reading of host.Uptime, or zero for a job without a fence.
 	FenceAt time.Duration

@@ -27,6 +27,8 @@ type workload struct {
 
 	fenceAt          atomic.Int64 // a reading of host.Uptime
 	timedOut, fenced atomic.Bool
+	// stopped says that a grace may be running out.
+	stopped atomic.Bool
 }
 
 // begin launches the workload that o orders.
@@ -115,6 +117,7 @@ func (w *workload) moveFence(to time.Duration) {
 }
 
 func (w *workload) stop(grace time.Duration) {
+	w.stopped.Store(true)
 	w.box.Signal(syscall.SIGTERM)
 	w.box.Signal(syscall.SIGCONT)
 	deadline := after(max(grace, 0))

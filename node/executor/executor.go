@@ -30,6 +30,7 @@ type Executor struct {
 	// drivers has one of each kind, so that any leftover can be destroyed. Offers has those that take runs.
 	drivers map[string]drivers.Driver
 	offers  *Offers
+	shims   shim.Spares
 	// dial is the egress proxy's way out, or nil for through a trusted node.
 	dial egress.Dial
 	// finishOffline takes the outcome of an offline run, in place of the leader.

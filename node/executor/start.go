@@ -13,7 +13,6 @@ import (
 
 	"github.com/cloopd/cloopd/drivers"
 	"github.com/cloopd/cloopd/drivers/host"
-	"github.com/cloopd/cloopd/drivers/shim"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/node/workspace"
 	"github.com/cloopd/cloopd/policy"
@@ -67,7 +66,7 @@ func (a *attempt) start(assignment *mesh.Assignment) *policy.Outcome {
 	}
 	if a.allow(); err == nil {
 		a.launchHarness(&job, program, folder)
-		a.box, err = shim.Start(context.WithoutCancel(ctx), driver, job)
+		a.box, err = a.shims.Start(context.WithoutCancel(ctx), driver, job, a.record.Run.Project.ID)
 	}
 	switch stop := a.current().Stop; {
 	case err == nil:

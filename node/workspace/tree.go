@@ -57,6 +57,8 @@ type Tree struct {
 	released bool
 	// checkpointed is a digest of the changes in the last checkpoint.
 	checkpointed string
+	// final is what Collect found, which still holds since the box is dead.
+	final *inventory
 }
 
 // record is what a Tree keeps across a restart of the daemon.
