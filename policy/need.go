@@ -16,6 +16,8 @@ type Need struct {
 	Workspace WorkspaceKind
 	Project   string
 	Origin    NodeID
+	// Holders have the run's input already.
+	Holders   []NodeID
 	Platform  Platform
 	Admin     bool
 	Applicant Applicant
@@ -42,7 +44,7 @@ func NeedOf(r *Run) Need {
 		// A ceiling limits a run that asked for nothing, but reserves nothing for it.
 		CPUs: min(s.CPUs, limits.CPUs), Memory: min(s.Memory, limits.Memory), GPUs: s.GPUs,
 		demands:   demands{reach: s.reach(), harness: s.HostHarness(), image: s.Image != "", virtualized: s.Virtualized, kernelIsolated: s.KernelIsolated, git: s.Git},
-		Workspace: s.Workspace.Kind, Project: r.Project.ID, Origin: r.Caller.Node, Admin: r.Caller.Admin, Applicant: r.Applicant(),
+		Workspace: s.Workspace.Kind, Project: r.Project.ID, Origin: r.Caller.Node, Holders: r.InputHolders, Admin: r.Caller.Admin, Applicant: r.Applicant(),
 	}
 	need.features = featuresOf(limits) | when(s.Direct, FeatureEgress) | when(r.NeedsDoor(), FeatureDoor) | when(sealed, FeatureNoNetwork) |
 		when(len(s.Mounts) > 0, FeatureMounts) | when(s.GPUs > 0, FeatureGPUs)

@@ -96,6 +96,10 @@ func TestRankingOrder(t *testing.T) {
 	if c, _ := f.Select(&need); c.Host.Name != "e" {
 		t.Errorf("a run without a checkout went to %s for its cache", c)
 	}
+	need.Workspace, need.Holders = WorkspaceCheckout, []NodeID{"b", "c"}
+	if got := f.Explain(&need).Ranked; !slices.ContainsFunc(got[:slices.Index(want, "a")+1], func(r Ranked) bool { return r.Executor == "b/sandbox" }) {
+		t.Errorf("b, which has the input, does not come before a: %v", got)
+	}
 }
 
 func TestSelectedExecutorHonoursTheRun(t *testing.T) {

@@ -43,18 +43,21 @@ type rank struct {
 	own bool
 	// plain is true for an executor that every node has, with no ceiling.
 	plain bool
+	// holds is true where the input need not be sent.
+	holds bool
 }
 
 func (f *Fleet) rank(c Choice, n *Need) rank {
 	h := c.Host
 	return rank{c, !h.Contact.Suspect, h.Facts.Platform == n.Platform, slices.Contains(f.warmNodes(n), h.ID), h.freeSlots(), h.ID == n.Origin,
-		c.Executor.Name == c.Executor.Driver && c.Executor.Ceiling == Ceiling{}}
+		c.Executor.Name == c.Executor.Driver && c.Executor.Ceiling == Ceiling{}, slices.Contains(n.Holders, h.ID)}
 }
 
 // compare orders the better first.
 func (a *rank) compare(b *rank) int {
 	if order := cmp.Or(trueFirst(a.steady, b.steady), trueFirst(a.native, b.native), trueFirst(a.warm, b.warm),
-		cmp.Compare(b.free, a.free), trueFirst(a.Executor.Isolated, b.Executor.Isolated), trueFirst(!a.own, !b.own), trueFirst(a.plain, b.plain)); order != 0 {
+		cmp.Compare(b.free, a.free), trueFirst(a.Executor.Isolated, b.Executor.Isolated), trueFirst(!a.own, !b.own), trueFirst(a.plain, b.plain),
+		trueFirst(a.holds, b.holds)); order != 0 {
 		return order
 	}
 	return cmp.Or(strings.Compare(a.Host.Name, b.Host.Name), strings.Compare(a.Executor.Name, b.Executor.Name))

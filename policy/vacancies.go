@@ -99,6 +99,9 @@ func (v *vacancies) best(n *Need, offers minHeap[*offer], accept func(obstacle) 
 		for _, id := range f.warmNodes(n) {
 			tied(v.byID[id])
 		}
+		for _, id := range n.Holders {
+			tied(v.byID[id])
+		}
 	}, n, accept)
 }
 
@@ -125,7 +128,7 @@ func (v *vacancies) pool(n *Need, s shape) *pool {
 		return p
 	}
 	least := *n
-	least.Project, least.Origin, least.Leaving = "", "", ""
+	least.Project, least.Origin, least.Leaving, least.Holders = "", "", "", nil
 	least.CPUs, least.Memory = min(n.CPUs, minCPUs), min(n.Memory, 1)
 	p := new(pool)
 	for _, h := range v.hosts {

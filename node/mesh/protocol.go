@@ -90,6 +90,8 @@ type KeepRequest struct {
 	Files   []policy.File   `json:"files,omitempty"`
 	Project string          `json:"project,omitempty"`
 	Source  *policy.Source  `json:"source,omitempty"`
+	// Pack, if set, is a stream of Source to take in place of asking for one.
+	Pack []byte `json:"pack,omitempty"`
 	// Caller and Ref show that a worker may add to Project, for a run that is yet to be submitted.
 	Caller policy.Caller  `json:"caller"`
 	Ref    api.ProjectRef `json:"ref"`

@@ -149,7 +149,7 @@ func (t *term) decide(commands []consensus.Command) (decided []consensus.Command
 			ending[cmd.Finish.Run] = true
 		case cmd.Submit != nil && len(cmd.Submit.Items) == 0 && t.state.LiveRun(cmd.Submit.ID) == nil:
 			at, _ := t.state.Position()
-			fresh[cmd.Submit.ID] = &policy.Run{ID: cmd.Submit.ID, Seq: at.Submitted + 1 + uint64(i), Order: &cmd.Submit.Order}
+			fresh[cmd.Submit.ID] = &policy.Run{ID: cmd.Submit.ID, Seq: at.Submitted + 1 + uint64(i), Order: &cmd.Submit.Order, InputHolders: cmd.Submit.InputHolders}
 			t.queue.Push(fresh[cmd.Submit.ID])
 			unsettled = append(unsettled, cmd.Submit.ID)
 		}

@@ -126,7 +126,11 @@ func (s *Server) secureInput(ctx context.Context, req *mesh.SubmitRequest) ([]po
 }
 
 func (s *Server) project(c *call) (policy.Project, error) {
-	return s.Mesh.ProjectOf(c.Context(), c.caller, api.ProjectRef{Project: c.text("project"), Repository: c.text("repository")})
+	return s.Mesh.ProjectOf(c.Context(), c.caller, c.projectRef())
+}
+
+func (c *call) projectRef() api.ProjectRef {
+	return api.ProjectRef{Project: c.text("project"), Repository: c.text("repository")}
 }
 
 func (s *Server) haves(c *call) error {
@@ -147,7 +151,7 @@ func (s *Server) upload(c *call) error {
 	if err != nil {
 		return err
 	}
-	err = s.Store.ReceiveSource(c.Context(), project.ID, source, c.Body)
+	err = s.Store.Upload(c.Context(), mesh.KeepRequest{Project: project.ID, Source: &source, Caller: c.caller, Ref: c.projectRef()}, c.Body)
 	if _, bad := errors.AsType[*git.Error](err); bad || errors.Is(err, git.ErrMissing) || errors.Is(err, git.ErrDamaged) {
 		err = policy.Refuse(policy.Invalid, "%v", err)
 	} else if errors.Is(err, git.ErrTooLarge) {

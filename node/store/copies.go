@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"context"
 	"os"
 	"slices"
@@ -61,10 +62,25 @@ func (s *Store) Replicate(ctx context.Context, req mesh.KeepRequest, project str
 	}
 }
 
+// nextKeeper returns the node that Replicate on holder would ask first, if there is one.
+func (s *Store) nextKeeper(rank func([]*policy.Node, string, policy.NodeID) []*policy.Node, project string, origin, holder policy.NodeID) policy.NodeID {
+	for _, n := range rank(s.mesh.Roster().Nodes, project, origin) {
+		if n.ID != holder {
+			return n.ID
+		}
+	}
+	return ""
+}
+
 // keep takes a copy at another node's request.
 func (s *Store) keep(ctx context.Context, from *policy.Node, req mesh.KeepRequest) (struct{}, error) {
 	if err := s.vetKeep(ctx, from, &req); err != nil {
 		return struct{}{}, err
+	}
+	if req.Source != nil && req.Pack != nil {
+		return struct{}{}, s.fetches.with(ctx, req.Project+req.Source.Commit, func() error {
+			return s.receiveSource(ctx, req.Project, *req.Source, bytes.NewReader(req.Pack))
+		})
 	}
 	if req.Source != nil {
 		return struct{}{}, s.FetchSource(ctx, req.From, req.Attempt.Run, req.Project, *req.Source)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"slices"
 	"sync/atomic"
 
 	"github.com/cloopd/cloopd/node/mesh"
@@ -16,9 +15,7 @@ import (
 func (s *Store) FollowLog(ctx context.Context, r *policy.Run, to *Counter) error {
 	a := r.Current()
 	req := fileRequest{Attempt: mesh.AttemptID{Run: r.ID, Number: a.Number}, File: policy.File{Name: policy.FileLog}, Follow: true}
-	keepers := policy.ResultKeepers(s.mesh.Roster().Nodes, r.Project.ID, r.Caller.Node)
-	keepers = slices.DeleteFunc(keepers, func(n *policy.Node) bool { return n.ID == a.Node })
-	if to.Offset == 0 && len(keepers) > 0 && keepers[0].ID == s.mesh.Self && s.mirrorLog(ctx, a.Node, req, to) == nil {
+	if to.Offset == 0 && s.nextKeeper(policy.ResultKeepers, r.Project.ID, r.Caller.Node, a.Node) == s.mesh.Self && s.mirrorLog(ctx, a.Node, req, to) == nil {
 		return nil
 	}
 	return s.read(ctx, a.Node, req, to)

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
@@ -11,6 +12,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/policy"
@@ -137,7 +139,7 @@ func (s *Store) fetchRest(ctx context.Context, node policy.NodeID, req sourceReq
 	keep := req.Offset > 0
 	err = mesh.Use(ctx, s.mesh, node, sourceService, req, func(in *transport.Stream) error {
 		rest := &cutReader{r: in}
-		err := s.ReceiveSource(ctx, req.Project, req.Source, io.MultiReader(io.NewSectionReader(part, 0, req.Offset), io.TeeReader(rest, part)))
+		err := s.receiveSource(ctx, req.Project, req.Source, io.MultiReader(io.NewSectionReader(part, 0, req.Offset), io.TeeReader(rest, part)))
 		keep = err != nil && (rest.cut.Load() || ctx.Err() != nil)
 		return err
 	})
@@ -161,8 +163,25 @@ func (c *cutReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// ReceiveSource stores a snapshot, unless it would take the disk's reserve.
-func (s *Store) ReceiveSource(ctx context.Context, project string, source policy.Source, r io.Reader) error {
+// Upload stores a snapshot from a user of this node. A small one goes at the same time to the node
+// that is likely to get the second copy, so that Replicate finds its work done.
+func (s *Store) Upload(ctx context.Context, req mesh.KeepRequest, r io.Reader) (err error) {
+	const small = 128 << 10
+	if req.Pack, err = io.ReadAll(io.LimitReader(r, small)); err != nil {
+		return err
+	}
+	if keeper := s.nextKeeper(policy.Keepers, req.Project, s.mesh.Self, s.mesh.Self); keeper != "" && len(req.Pack) < small && s.mesh.Peer(keeper).Connected {
+		go func() { // nothing waits for a keeper that is slow, or lacks what the pack builds on: Replicate asks again
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+			defer cancel()
+			_, _ = mesh.Call(ctx, s.mesh, keeper, mesh.Keep, req)
+		}()
+	}
+	return s.receiveSource(ctx, req.Project, *req.Source, io.MultiReader(bytes.NewReader(req.Pack), r))
+}
+
+// receiveSource stores a snapshot, unless it would take the disk's reserve.
+func (s *Store) receiveSource(ctx context.Context, project string, source policy.Source, r io.Reader) error {
 	metered := &roomReader{store: s, r: r}
 	err := s.Sources.Receive(ctx, project, source, metered)
 	if metered.err != nil {

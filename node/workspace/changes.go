@@ -62,14 +62,30 @@ func walkFolder(ctx context.Context, d git.Folder, visit func(git.Entry) (bool, 
 	return nil
 }
 
+// inventory is Dir beside its trusted index, which is empty where the workspace started empty.
+type inventory struct {
+	index  git.Index
+	survey git.Survey
+}
+
+func (t *Tree) takeInventory(ctx context.Context) (v *inventory, err error) {
+	v = new(inventory)
+	if t.Snapshot != "" {
+		if v.index, err = git.ReadIndex(t.Snapshot.Format(), t.indexFile()); err != nil {
+			return nil, fmt.Errorf("read the workspace's index: %w", err)
+		}
+	}
+	if v.survey, err = git.Scan(ctx, t.Dir, v.index.Entries, true); err != nil {
+		return nil, err
+	}
+	return v, nil
+}
+
 // changes compares Dir with its trusted index. It returns the paths that differ,
 // sorted and without IDs; a deleted one has mode 0. wanted chooses among the
 // paths that the index does not have, of which limit are allowed.
-func (t *Tree) changes(ctx context.Context, root *os.Root, index git.Index, wanted func(git.Entry) bool, limit int) ([]git.Entry, error) {
-	survey, err := git.Scan(ctx, t.Dir, index.Entries, true)
-	if err != nil {
-		return nil, err
-	}
+func (t *Tree) changes(ctx context.Context, root *os.Root, v *inventory, wanted func(git.Entry) bool, limit int) ([]git.Entry, error) {
+	index, survey := v.index, v.survey
 	var edits []git.Entry
 	strays := survey.Strays
 	for i, e := range index.Entries {
@@ -118,14 +134,3 @@ func (t *Tree) changes(ctx context.Context, root *os.Root, index git.Index, want
 
 // isGitDir reports whether e is the workload's .git or that of a repository it cloned.
 func isGitDir(e git.Entry) bool { return path.Base(e.Path) == ".git" }
-
-// openTrusted returns Dir and its trusted index, which is empty where the workspace started empty.
-func (t *Tree) openTrusted() (root *os.Root, index git.Index, err error) {
-	if t.Snapshot != "" {
-		if index, err = git.ReadIndex(t.Snapshot.Format(), t.indexFile()); err != nil {
-			return nil, index, fmt.Errorf("read the workspace's index: %w", err)
-		}
-	}
-	root, err = os.OpenRoot(t.Dir)
-	return root, index, err
-}

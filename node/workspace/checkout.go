@@ -213,20 +213,18 @@ func (t *Tree) recycle(p *project) error {
 }
 
 // reset checks Dir against the trusted index, and writes again each file for which that cannot vouch.
-func (t *Tree) reset(ctx context.Context, db *git.DB) error {
-	index, err := git.ReadIndex(db.Format, t.indexFile())
-	if err != nil {
-		return err
+func (t *Tree) reset(ctx context.Context, db *git.DB) (err error) {
+	if t.final == nil {
+		if t.final, err = t.takeInventory(ctx); err != nil {
+			return err
+		}
 	}
+	index, survey := t.final.index, t.final.survey
 	w, err := t.openWriter()
 	if err != nil {
 		return err
 	}
 	defer w.root.Close()
-	survey, err := git.Scan(ctx, t.Dir, index.Entries, true)
-	if err != nil {
-		return err
-	}
 	for _, stray := range survey.Strays {
 		if err := drivers.RemoveAll(filepath.Join(t.Dir, stray.Path)); err != nil {
 			return err

@@ -68,13 +68,17 @@ func (t *Tree) Checkpoint(ctx context.Context, file string, maxBytes int64) (cha
 }
 
 func (t *Tree) checkpoint(ctx context.Context, m git.Manifest, all bool, file string, maxBytes int64) (bool, error) {
-	root, index, err := t.openTrusted()
+	v, err := t.takeInventory(ctx)
+	if err != nil {
+		return false, err
+	}
+	root, err := os.OpenRoot(t.Dir)
 	if err != nil {
 		return false, err
 	}
 	defer root.Close()
 	ignore := newIgnorer(root, m.Exclude)
-	edits, err := t.changes(ctx, root, index, func(e git.Entry) bool {
+	edits, err := t.changes(ctx, root, v, func(e git.Entry) bool {
 		return (t.Snapshot == "" || e.Path != ".git") && (all || !ignore.ignored(e.Path, e.Mode == policy.ModeTree))
 	}, git.MaxArchived)
 	if err != nil {

@@ -69,7 +69,6 @@ type collection struct {
 	*Tree
 	opts     CollectOptions
 	root     *os.Root
-	index    git.Index
 	q        *git.Quarantine
 	manifest git.Manifest
 	// history is the workload's own commits, and later the closing one too.
@@ -88,7 +87,10 @@ func (t *Tree) collect(ctx context.Context, p *project, bundle string, opts Coll
 	if err := c.q.Warm(); err != nil {
 		return nil, err
 	}
-	if c.root, c.index, err = t.openTrusted(); err != nil {
+	if t.final, err = t.takeInventory(ctx); err != nil {
+		return nil, err
+	}
+	if c.root, err = os.OpenRoot(t.Dir); err != nil {
 		return nil, err
 	}
 	defer c.root.Close()
@@ -165,7 +167,7 @@ func (c *collection) finalFiles(ctx context.Context) ([]git.Entry, error) {
 		rel, inside := c.relative(name)
 		return inside && policy.MatchGlobs(c.opts.Outputs, rel)
 	}
-	edits, err := c.changes(ctx, c.root, c.index, func(e git.Entry) bool {
+	edits, err := c.changes(ctx, c.root, c.final, func(e git.Entry) bool {
 		isDir := e.Mode == policy.ModeTree
 		if was := c.committed[e.Path]; was.Mode != 0 && (was.Mode == policy.ModeTree) == isDir {
 			return true
@@ -212,7 +214,7 @@ func (c *collection) finalFiles(ctx context.Context) ([]git.Entry, error) {
 }
 
 func (c *collection) tracked(name string) bool {
-	_, tracked := git.Find(c.index.Entries, name)
+	_, tracked := git.Find(c.final.index.Entries, name)
 	return tracked
 }
 
@@ -220,7 +222,7 @@ func (c *collection) tracked(name string) bool {
 func (c *collection) close(edits []git.Entry) (err error) {
 	head, tree := c.history.Head(), c.history.Base.Tree
 	if len(edits) > 0 {
-		if tree, err = c.q.WriteTree(git.Edit(c.index.Entries, edits), tree); err != nil {
+		if tree, err = c.q.WriteTree(git.Edit(c.final.index.Entries, edits), tree); err != nil {
 			return err
 		}
 	}
