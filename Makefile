@@ -6,12 +6,14 @@ PLATFORMS := linux/amd64 linux/arm64 linux/arm darwin/amd64 darwin/arm64
 
 FAULTS ?= 20
 SEED ?= 1
+SOAK ?= 30m
 BENCH ?= Submit|Throughput|Logs|StartUp|Idle|WarmRun|Plan|LeaderLoss|NoQuorum
 FUZZTIME ?= 10s
+TESTFLAGS ?= -parallel 6 -timeout 20m
 
 RELEASE_KEY ?= $(HOME)/.config/cloopd/release.key
 
-.PHONY: dist build demo test test-kubernetes chaos bench fuzz lint cross clean
+.PHONY: dist build demo test test-kubernetes chaos soak race bench fuzz lint cross clean
 
 build:
 	$(BUILD) -o bin/cloopd ./cmd/cloopd
@@ -21,7 +23,13 @@ demo: build
 
 # The black-box tests build the binary, which the test cache does not see. Most of their time is spent waiting.
 test:
-	go test -count=1 -p 2 -parallel 6 -timeout 20m $$(go list ./... | grep -v -e /test/chaos -e /test/kubernetes)
+	go test -count=1 -p 2 $(TESTFLAGS) $$(go list ./... | grep -v -e /test/chaos -e /test/kubernetes)
+
+# The same with the race detector, in the daemons too. It needs a C compiler. A container's init is the binary, which must be static.
+RACE := -race -tags netgo,osusergo -ldflags -extldflags=-static
+race:
+	CGO_ENABLED=1 go build $(RACE) -o bin/race/cloopd ./cmd/cloopd
+	GORACE=atexit_sleep_ms=0 CLOOPD_TEST_BINARY=$(CURDIR)/bin/race/cloopd $(MAKE) test CGO_ENABLED=1 TESTFLAGS='$(RACE) -parallel 3 -timeout 60m'
 
 # One real cluster serves the conformance suite and the black-box tests. It needs root, and has no way out.
 test-kubernetes: build
@@ -29,7 +37,10 @@ test-kubernetes: build
 	test/testbed/cluster.sh bin/cloopd go test -count=1 -p 1 -parallel 6 -timeout 10m ./drivers/conformance ./test/kubernetes
 
 chaos:
-	go test -count=1 -v -timeout 0 ./test/chaos -faults $(FAULTS) -seed $(SEED)
+	go test -count=1 -v -timeout 0 ./test/chaos -run Chaos -faults $(FAULTS) -seed $(SEED)
+
+soak:
+	go test -count=1 -v -timeout 0 ./test/chaos -run Soak -soak $(SOAK) -seed $(SEED)
 
 bench: build
 	CLOOPD_TEST_BINARY=$(CURDIR)/bin/cloopd go test -timeout 0 ./test/bench -run '^$$' -bench '$(BENCH)' -benchtime 1x

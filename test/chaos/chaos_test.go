@@ -13,6 +13,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"iter"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -41,7 +42,7 @@ func TestChaos(t *testing.T) {
 	began := time.Now()
 	c := newCluster(t)
 	rounds := schedule(rand.New(rand.NewPCG(*seed, 0)), *faultCount, len(c.machines))
-	jobs, trials := underLoad(c, rounds)
+	jobs, trials := underLoad(c, slices.Values(rounds))
 
 	checkDurable(c, jobs)
 	jobs = slices.DeleteFunc(jobs, func(j *job) bool { return j.final == nil })
@@ -66,14 +67,15 @@ func TestChaos(t *testing.T) {
 }
 
 // underLoad keeps users at work during the faults, and returns their jobs once the last has ended.
-func underLoad(c *cluster, rounds [][]*fault) (jobs []*job, trials int) {
+func underLoad(c *cluster, rounds iter.Seq[[]*fault]) (jobs []*job, trials int) {
 	ctx, abandon := context.WithCancel(c.t.Context())
 	var working sync.WaitGroup
 	defer working.Wait()
 	defer abandon()
 	users := make([]*user, 1+usersPerNode*len(c.machines))
 	for i := range users {
-		users[i] = newUser(c, i, rand.New(rand.NewPCG(*seed, uint64(i+1))))
+		users[i] = newUser(c, c.users, rand.New(rand.NewPCG(*seed, uint64(c.users+1))))
+		c.users++
 	}
 	open, closeShop := context.WithCancel(ctx)
 	defer closeShop()

@@ -26,6 +26,8 @@ type cluster struct {
 	lab *netlab.Lab
 	// machines has the voters first.
 	machines []*machine
+	// users counts those that there have been.
+	users int
 	// timeline has a line for each start and end of a fault.
 	timeline strings.Builder
 	// verdicts has the start of each job's failure, by its name, to repeat after the daemons' logs.

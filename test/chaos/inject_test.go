@@ -5,6 +5,7 @@ package chaos
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 	"time"
@@ -22,8 +23,8 @@ type injector struct {
 }
 
 // inject plays the rounds, and returns with every fault ended and every daemon started. It counts the trials that came about.
-func (in *injector) inject(rounds [][]*fault) (trials int) {
-	for _, faults := range rounds {
+func (in *injector) inject(rounds iter.Seq[[]*fault]) (trials int) {
+	for faults := range rounds {
 		if in.trial(faults[0]) {
 			trials++
 		}
