@@ -19,7 +19,6 @@ import (
 	"github.com/cloopd/cloopd/node/datadir"
 	"github.com/cloopd/cloopd/node/executor"
 	"github.com/cloopd/cloopd/node/harness"
-	"github.com/cloopd/cloopd/node/kubemon"
 	"github.com/cloopd/cloopd/policy"
 )
 
@@ -84,5 +83,5 @@ func (d *daemon) clusterAccess(ctx context.Context, name string) (kube.Access, e
 	if err != nil {
 		return kube.Access{}, err
 	}
-	return kubemon.Access(value)
+	return kube.ParseKubeconfig(value)
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/cloopd/cloopd/drivers/kube"
 	"github.com/cloopd/cloopd/node/controller"
-	"github.com/cloopd/cloopd/node/kubemon"
 	"github.com/cloopd/cloopd/policy"
 )
 
@@ -43,5 +42,5 @@ func clusterAccess(kubeconfig string) (kube.Access, error) {
 	if err != nil {
 		return kube.Access{}, err
 	}
-	return kubemon.Access([]byte(text))
+	return kube.ParseKubeconfig([]byte(text))
 }

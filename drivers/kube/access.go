@@ -28,6 +28,16 @@ func InCluster() (Access, error) {
 	return Access{Server: config.Host, CA: config.CAData, TokenFile: config.BearerTokenFile}, nil
 }
 
+// Through sets up base for the server, and returns it behind what signs each request in.
+func (a Access) Through(base *http.Transport) (_ http.RoundTripper, err error) {
+	config := a.config()
+	if base.TLSClientConfig, err = rest.TLSConfigFor(config); err != nil {
+		return nil, err
+	}
+	base.Proxy, base.ForceAttemptHTTP2 = config.Proxy, false
+	return rest.HTTPWrappersForConfig(config, base)
+}
+
 func (a Access) config() *rest.Config {
 	return &rest.Config{
 		Host: a.Server, BearerToken: a.Token, BearerTokenFile: a.TokenFile, Username: a.Username, Password: a.Password, Impersonate: a.As,

@@ -73,6 +73,13 @@ func Is(err error, code int) bool {
 	return ok && s.Code == code
 }
 
+// Refused reports whether err is an answer that asking again would not change. A server that is busy or restarting, or a
+// load balancer before it, gives 429 or 5xx.
+func Refused(err error) bool {
+	s, ok := errors.AsType[*Status](err)
+	return ok && s.Code != http.StatusTooManyRequests && s.Code < http.StatusInternalServerError
+}
+
 // explain makes a Status of a refusal, and drops the long address from a failure to connect.
 func explain(err error) error {
 	if refused, ok := errors.AsType[*apierrors.StatusError](err); ok {
@@ -171,7 +178,7 @@ func (c *Client) AwaitPod(ctx context.Context, name string, done func(*Pod) bool
 	for {
 		pod := new(Pod)
 		err := c.Get(ctx, Pods, name, pod)
-		if _, refused := errors.AsType[*Status](err); refused && !Is(err, http.StatusServiceUnavailable) || err == nil && done(pod) {
+		if Refused(err) || err == nil && done(pod) {
 			return pod, err
 		} else if err == nil {
 			if pod = c.watchPod(ctx, pod, done); pod != nil {

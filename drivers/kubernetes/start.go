@@ -79,13 +79,12 @@ func (p *plan) await(ctx context.Context, c *kube.Client, note func(string)) (*k
 			return trouble != nil || pod.Container().State.Running != nil && pod.Status.PodIP != ""
 		})
 		cancel()
-		_, refused := errors.AsType[*kube.Status](err)
 		switch {
 		case err == nil:
 			return pod, trouble
 		case kube.Is(err, http.StatusNotFound):
 			return nil, errors.New("the Pod was deleted before it started")
-		case refused || ctx.Err() != nil:
+		case kube.Refused(err) || ctx.Err() != nil:
 			return nil, err
 		case time.Since(began) > p.Site.ScheduleWait.Std()+startPatience:
 			return nil, fmt.Errorf("the Pod did not start in %v: %w; look at the cluster's events", startPatience, err)

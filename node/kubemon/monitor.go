@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"io"
 	"log"
-	"maps"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
@@ -91,7 +90,7 @@ func (m *monitor) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // forward sends the path and the query as they were judged, not as they were spelled.
 func (c *cluster) forward(w http.ResponseWriter, r *http.Request, asked policy.ClusterRequest, query url.Values) {
 	(&httputil.ReverseProxy{
-		Transport: c.transport, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
+		Transport: c.signedIn, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
 		Rewrite: func(pr *httputil.ProxyRequest) {
 			pr.Out.Host, pr.Out.Trailer = "", nil
 			pr.Out.URL = &url.URL{Scheme: "https", Host: c.server.Host, Path: strings.TrimSuffix(c.server.Path, "/") + asked.Path, RawQuery: query.Encode()}
@@ -100,7 +99,6 @@ func (c *cluster) forward(w http.ResponseWriter, r *http.Request, asked policy.C
 				names = append(names, "Connection", "Upgrade", "Sec-Websocket-", "X-Stream-Protocol-Version")
 			}
 			pr.Out.Header = loan.Pick(pr.Out.Header, names...)
-			maps.Copy(pr.Out.Header, c.header)
 		},
 		ModifyResponse: c.vetReply,
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {

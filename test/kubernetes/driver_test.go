@@ -16,7 +16,6 @@ import (
 	"github.com/cloopd/cloopd/drivers/kube"
 	"github.com/cloopd/cloopd/drivers/kubernetes"
 	"github.com/cloopd/cloopd/node/api"
-	"github.com/cloopd/cloopd/node/kubemon"
 	"github.com/cloopd/cloopd/policy"
 	"github.com/cloopd/cloopd/test/need"
 	"github.com/cloopd/cloopd/test/rig"
@@ -43,7 +42,7 @@ func (b bed) in(t *testing.T) bed {
 
 // client is quicker than kubectl.
 func (b bed) client() *kube.Client {
-	access, err := kubemon.Access([]byte(b.kubeconfig("driver")))
+	access, err := kube.ParseKubeconfig([]byte(b.kubeconfig("driver")))
 	rig.Check(b.TB, err)
 	c, err := kube.New(access, b.name, kubernetes.Role())
 	rig.Check(b.TB, err)
