@@ -55,8 +55,13 @@ func (c container) argv() ([]string, error) {
 		"--env=GOMAXPROCS=1", "--env=GODEBUG=", "--env=GOGC=", "--env=GOMEMLIMIT=",
 	})
 	if c.Podman {
-		// A containers.conf can change these defaults.
-		args = append(args, "--pid=private", "--uts=private", "--detach-keys=", "--http-proxy=false", "--image-volume=ignore", "--systemd=false")
+		// A containers.conf can change these defaults. Its rm --force waits for the stop timeout, and has --time only from version 4.
+		args = append(args, "--pid=private", "--uts=private", "--detach-keys=", "--http-proxy=false", "--env-host=false", "--image-volume=ignore", "--systemd=false", "--stop-timeout=0")
+	} else {
+		// Or Docker would add the proxies of its config.json, passwords and all, to the container and to a baked image.
+		for _, name := range []string{"HTTP_PROXY", "HTTPS_PROXY", "FTP_PROXY", "ALL_PROXY"} {
+			args = append(args, "--env="+name+"=", "--env="+strings.ToLower(name)+"=")
+		}
 	}
 	if c.Runtime != "" {
 		args = append(args, "--runtime="+c.Runtime)

@@ -28,7 +28,7 @@ func TestArgv(t *testing.T) {
 		{func(*container) {}, "--read-only --user=7:8 --env=NVIDIA_VISIBLE_DEVICES=void", "--runtime --memory --pids-limit --cpu --cap-add --gpus --userns"},
 		{func(c *container) { c.Limits = policy.Limits{Memory: policy.GiB, CPUs: 0.29, PIDs: 4} },
 			"--memory=1073741824 --memory-swap=1073741824 --cpu-quota=29000 --pids-limit=20", ""},
-		{func(c *container) { c.Podman, c.Rootless, c.Runtime = true, true, "crun" }, "--userns=keep-id --runtime=crun --pid=private", ""},
+		{func(c *container) { c.Podman, c.Rootless, c.Runtime = true, true, "crun" }, "--userns=keep-id --runtime=crun --pid=private --env-host=false --stop-timeout=0", ""},
 		{func(c *container) { c.NVIDIA = []string{"GPU-a", "GPU-b"} }, `--gpus="device=GPU-a,GPU-b" --env=NVIDIA_VISIBLE_DEVICES=GPU-a,GPU-b`, ""},
 		{func(c *container) { c.NVIDIA, c.Podman = []string{"GPU-a"}, true }, "--device=nvidia.com/gpu=GPU-a", "--gpus"},
 		{func(c *container) { c.Devices = []policy.Mount{{Source: "/dev/a", Target: "/dev/b", ReadOnly: true}} }, "--device=/dev/a:/dev/b:r", ""},

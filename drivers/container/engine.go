@@ -22,7 +22,7 @@ import (
 // enginePatience bounds a request that moves no image.
 const enginePatience = time.Minute
 
-// engine is the command of Docker or Podman, or another program that is run as they are.
+// engine is the command of Docker or Podman.
 type engine struct {
 	Path string
 	Env  []string
@@ -124,12 +124,8 @@ func (e engine) inspect(ctx context.Context, what string, args ...string) (objec
 
 // remove kills and removes a container, if there is one.
 func (e engine) remove(ctx context.Context, name string) error {
-	args := []string{"rm", "--force", "--volumes", name}
-	if e.name() == "podman" {
-		args = append(args, "--time=0")
-	}
 	// Somebody else may be at it too.
-	if _, err := e.ask(ctx, args...); err != nil && !isMissing(err) && !strings.Contains(err.Error(), "already in progress") {
+	if _, err := e.ask(ctx, "rm", "--force", "--volumes", name); err != nil && !isMissing(err) && !strings.Contains(err.Error(), "already in progress") {
 		return err
 	}
 	return nil

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/cloopd/cloopd/policy"
 )
@@ -83,16 +82,15 @@ func (b *box) wasVerified(digest string) bool {
 	return err == nil
 }
 
-// verify has cosign check a signature that lies in the image's registry. It asks no transparency log.
+// verify checks the signature of a digest, and leaves its mark.
 func (b *box) verify(ctx context.Context, digest string) error {
 	b.note("verifying the signature of " + digest)
-	key := filepath.Join(b.Job.Dir, "cosign.pub")
-	dir, err := b.State.folder(signedDir)
-	if err = cmp.Or(err, os.WriteFile(key, []byte(strings.TrimSpace(b.Job.Images.Key)+"\n"), 0o600)); err != nil {
+	if _, err := b.Cosign.Verify(ctx, b.Job.Images.Key, digest); err != nil {
 		return err
 	}
-	if _, err := b.Cosign.ask(ctx, "verify", "--key="+key, "--insecure-ignore-tlog=true", digest); err != nil {
-		return fmt.Errorf("the image %s is not signed by the key of the setting image-key: %w", digest, err)
+	dir, err := b.State.folder(signedDir)
+	if err != nil {
+		return err
 	}
 	return os.WriteFile(filepath.Join(dir, b.mark(digest)), nil, 0o600)
 }

@@ -10,17 +10,19 @@ import (
 	"slices"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/internal/cosign"
 	"github.com/cloopd/cloopd/drivers/internal/inner"
 	"github.com/cloopd/cloopd/policy"
 )
 
 // plan is all that the shim needs to make one box.
 type plan struct {
-	Job   drivers.Job
-	Image policy.Image
+	Job    drivers.Job
+	Image  policy.Image
+	Engine engine
 	// Cosign is set if the job's policy has a key.
-	Engine, Cosign engine
-	State          state
+	Cosign cosign.Program
+	State  state
 	// Container lacks only its image.
 	Container container
 	// Cache is its path in the box, or empty. Env wins over the image's.
@@ -81,9 +83,9 @@ func (d *Driver) plan(found *findings, job drivers.Job) (p *plan, err error) {
 		return nil, err
 	}
 	if job.Images.Key != "" {
-		var ok bool
-		if p.Cosign, ok = findProgram("cosign", d.config.Env); !ok {
-			return nil, errors.New("the setting image-key requires a signature, and cosign is not on the node's PATH; install it")
+		program, ok := findProgram("cosign", d.config.Env)
+		if p.Cosign = cosign.Program(program); !ok {
+			return nil, cosign.ErrMissing
 		}
 	}
 	if len(job.GPUs) > 0 {

@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/internal/cosign"
 	"github.com/cloopd/cloopd/drivers/kube"
 	"github.com/cloopd/cloopd/policy"
 )
@@ -107,9 +108,8 @@ type plan struct {
 	// Name is that of the Pod and of its NetworkPolicy.
 	Name  string
 	Owner *drivers.User
-	// Cosign, with the environment for it, is set if the job's policy has a key.
-	Cosign    string
-	CosignEnv []string
+	// Cosign is set if the job's policy has a key.
+	Cosign cosign.Program
 }
 
 // recordFile, in an attempt's folder, is there for as long as the cluster may have objects of it.
@@ -149,10 +149,10 @@ func (d *Driver) plan(ctx context.Context, job drivers.Job) (p *plan, err error)
 	}
 	p = &plan{Job: job, Name: podName(job.Dir), Owner: d.Owner()}
 	if job.Images.Key != "" {
-		if p.Cosign, err = exec.LookPath("cosign"); err != nil {
-			return nil, errors.New("the setting image-key requires a signature, and cosign is not on the node's PATH; install it")
+		if p.Cosign.Path, err = exec.LookPath("cosign"); err != nil {
+			return nil, cosign.ErrMissing
 		}
-		p.CosignEnv = os.Environ()
+		p.Cosign.Env = os.Environ()
 	}
 	p.Site, err = d.site(ctx)
 	return p, err

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -25,7 +26,15 @@ func TestAnOrdinaryUserOfDocker(t *testing.T) {
 	t.Parallel()
 	engines.Env(t)
 	// The socket's group stands in for the docker group.
-	a := nodeOn(t, &engines, "docker", asNobody(rig.TempDir(t))+`ln `+engines.Dir+`/docker.sock .; chgrp 65534 docker.sock; export DOCKER_HOST=unix://$PWD/docker.sock`)
+	a := nodeOn(t, &engines, "docker", asNobody(rig.TempDir(t))+`ln `+engines.Dir+`/docker.sock .; chgrp 65534 docker.sock; export DOCKER_HOST=unix://$PWD/docker.sock
+		echo '{"proxies": {"default": {"httpsProxy": "http://ana:proxy-password@proxy.test"}}}' >config.json`)
+	held := a.Detach("echo up; sleep 600", "--image", need.Image)
+	a.AwaitLog(held, "up")
+	described := inside(t, &engines, "sh", "-c", "docker inspect $(docker ps -q --filter label=cloopd.node) 2>/dev/null; true").OK()
+	if !strings.Contains(described, held) || strings.Contains(described, "proxy-password") {
+		t.Errorf("the engine lacks the run, or has the proxy's password: %s", described)
+	}
+	a.CLI("stop", held, "--kill").OK()
 	rig.Contains(t, run(a, "touch f; stat -c %u f", "--memory", "64m").OK(), "65534")
 	rig.Contains(t, run(a, "echo $HTTPS_PROXY", "--network", "public").OK(), "127.0.0.1")
 	run(a, "true", "--network", "public", "--direct").Exits(125, "as root")
