@@ -17,6 +17,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
+
+	"github.com/cloopd/cloopd/drivers/host"
 )
 
 const (
@@ -102,6 +104,7 @@ func (r *relay) serveStreams(ctx context.Context) {
 	for ctx.Err() == nil {
 		box, err := r.streams.Accept()
 		if err != nil {
+			host.Sleep(ctx, 100*time.Millisecond) // out of descriptors, which passes
 			continue
 		}
 		r.exchange(ctx, "tcp", func() { box.Close() }, func(server net.Conn) error {

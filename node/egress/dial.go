@@ -30,12 +30,7 @@ const (
 	maxAddresses = 16
 )
 
-// Direct dials from this machine, through an HTTP proxy unless upstream is nil.
-func Direct(upstream *url.URL) Dial {
-	return newDialer(func(*url.URL) (*url.URL, error) { return upstream, nil }).dial
-}
-
-// FromEnvironment is Direct, through the proxy that HTTPS_PROXY, HTTP_PROXY and NO_PROXY choose for each host.
+// FromEnvironment dials from this machine, through the proxy that HTTPS_PROXY, HTTP_PROXY and NO_PROXY choose for each host.
 func FromEnvironment() Dial {
 	config := httpproxy.FromEnvironment()
 	config.HTTPProxy = cmp.Or(config.HTTPProxy, config.HTTPSProxy)

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cloopd/cloopd/node/loan"
 	"github.com/cloopd/cloopd/policy"
 )
 
@@ -149,51 +150,17 @@ func (p *Proxy) tunnel(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	var sending sync.WaitGroup
-	sending.Go(func() { pump(outside, &prefixed{inside, early}) })
+	sending.Go(func() { pump(outside, Unread(inside, early)) })
 	pump(inside, outside)
 	sending.Wait()
 }
 
 func refuse(w http.ResponseWriter, _ *http.Request, err error) {
-	r, status := policy.AsRefusal(err), http.StatusBadGateway
-	switch r.Code {
-	case policy.Forbidden:
-		status = http.StatusForbidden
-	case policy.Invalid:
-		status = http.StatusBadRequest
-	case policy.TooLarge:
+	r := policy.AsRefusal(err)
+	status := loan.Status(r)
+	if r.Code == policy.TooLarge { // too many connections, which passes
 		status = http.StatusServiceUnavailable
 	}
-	text := "cloopd: " + policy.Note(r.Message)
-	if r.Try != "" {
-		text += "\ntry: " + policy.Note(r.Try)
-	}
 	w.Header().Set("Connection", "close")
-	http.Error(w, text, status)
-}
-
-// client is a connection from the box, and a listener that yields only that.
-type client struct {
-	net.Conn
-	accepted bool
-	once     sync.Once
-	closed   chan struct{}
-}
-
-func (c *client) Accept() (net.Conn, error) {
-	if c.accepted {
-		<-c.closed
-		return nil, net.ErrClosed
-	}
-	c.accepted = true
-	return c, nil
-}
-
-func (c *client) Addr() net.Addr { return c.LocalAddr() }
-
-func (c *client) CloseWrite() error { return closeWrite(c.Conn) }
-
-func (c *client) Close() error {
-	c.once.Do(func() { close(c.closed) })
-	return c.Conn.Close()
+	http.Error(w, loan.Lines(r), status)
 }

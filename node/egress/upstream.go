@@ -28,7 +28,7 @@ func tunnel(ctx context.Context, upstream, target *url.URL) (net.Conn, error) {
 	reply, err := http.ReadResponse(reader, req) //nolint:bodyclose // the rest is the tunnel
 	if stop() && err == nil && reply.StatusCode/100 == 2 {
 		early, _ := reader.Peek(reader.Buffered())
-		return &prefixed{conn, early}, nil
+		return Unread(conn, early), nil
 	}
 	conn.Close()
 	switch {
@@ -86,30 +86,5 @@ func forward(ctx context.Context, upstream, target *url.URL) (net.Conn, error) {
 			_, _ = io.Copy(io.Discard, far)
 		}
 	}()
-	return &prefixed{Conn: near}, nil // for its CloseWrite
-}
-
-// prefixed is a connection of which some bytes have been read ahead.
-type prefixed struct {
-	net.Conn
-	early []byte
-}
-
-func (c *prefixed) Read(p []byte) (int, error) {
-	if len(c.early) == 0 {
-		return c.Conn.Read(p)
-	}
-	n := copy(p, c.early)
-	c.early = c.early[n:]
-	return n, nil
-}
-
-func (c *prefixed) CloseWrite() error { return closeWrite(c.Conn) }
-
-// closeWrite passes on the end of one direction, or else ends both.
-func closeWrite(conn net.Conn) error {
-	if half, ok := conn.(interface{ CloseWrite() error }); ok {
-		return half.CloseWrite()
-	}
-	return conn.Close()
+	return Unread(near, nil), nil // for its CloseWrite
 }

@@ -2,7 +2,6 @@ package gitproxy
 
 import (
 	"bytes"
-	"errors"
 	"io"
 	"net/http"
 	"strings"
@@ -92,11 +91,9 @@ func (c *call) want(id, filter string) (io.ReadCloser, error) {
 	if err != nil {
 		return nil, err
 	}
-	for line := ""; line != "packfile\n"; {
-		if line, _, err = readPkt(resp.Body); err != nil {
-			resp.Body.Close()
-			return nil, errors.New("the forge did not send it")
-		}
+	objects, err := packfileOf(resp.Body)
+	if err != nil {
+		resp.Body.Close()
 	}
-	return &bandReader{ReadCloser: resp.Body}, nil
+	return objects, err
 }

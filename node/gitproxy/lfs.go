@@ -55,7 +55,7 @@ func (c *call) answerLFS(status int, answer any) {
 
 func (c *call) failLFS(r *policy.Refusal) {
 	c.drain()
-	c.answerLFS(statusOf(r), lfsError{Message: words(r)})
+	c.answerLFS(loan.Status(r), lfsError{Message: loan.Lines(r)})
 }
 
 // serveLFS serves the batch API, and objects/OID/SIZE, which is where its answers point.

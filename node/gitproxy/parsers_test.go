@@ -2,6 +2,7 @@ package gitproxy
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"strings"
 	"testing"
@@ -43,6 +44,27 @@ func FuzzForgeAnswers(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestPackfileOf(t *testing.T) {
+	read := func(answer string) string {
+		objects, err := packfileOf(io.NopCloser(strings.NewReader(answer)))
+		var data []byte
+		if err == nil {
+			data, err = io.ReadAll(objects)
+		}
+		return fmt.Sprintf("%s, %v", data, err)
+	}
+	for answer, want := range map[string]string{
+		pkt("packfile\n") + pkt("\x01PA") + pkt("\x02counting") + pkt("\x01CK") + flush: "PACK, <nil>",
+		pkt("packfile") + pkt("\x01PACK") + flush:                                       "PACK, <nil>",
+		pkt("packfile\n") + pkt("\x01PA") + pkt("\x03out of memory\n"):                  "PA, the forge gave up: out of memory",
+		pkt("ERR no such object"):                                                       ", the forge did not send it",
+	} {
+		if got := read(answer); got != want {
+			t.Errorf("%q gave %q", answer, got)
+		}
+	}
 }
 
 func TestTooManyUpdates(t *testing.T) {

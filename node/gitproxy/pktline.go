@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"strconv"
+	"strings"
 )
 
 // flush ends a list of pkt-lines.
@@ -32,6 +33,18 @@ func readPkt(r io.Reader) (line string, more bool, err error) {
 	return string(data), true, err
 }
 
+// packfileOf returns the pack in the answer to a fetch of protocol v2. A line's closing newline is optional.
+func packfileOf(answer io.ReadCloser) (io.ReadCloser, error) {
+	for {
+		line, _, err := readPkt(answer)
+		if err != nil {
+			return nil, errors.New("the forge did not send it")
+		} else if strings.TrimSuffix(line, "\n") == "packfile" {
+			return &bandReader{ReadCloser: answer}, nil
+		}
+	}
+}
+
 // bandReader reads the data of a side band, and passes over its progress messages.
 type bandReader struct {
 	io.ReadCloser
@@ -48,6 +61,8 @@ func (b *bandReader) Read(p []byte) (int, error) {
 			return 0, io.EOF
 		case line != "" && line[0] == 1:
 			b.data = line[1:]
+		case line != "" && line[0] == 3:
+			return 0, fmt.Errorf("the forge gave up: %s", strings.TrimSpace(line[1:]))
 		}
 	}
 	n := copy(p, b.data)

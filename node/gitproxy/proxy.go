@@ -119,19 +119,7 @@ func (c *call) enter() error {
 
 // endWith makes the call end with ctx, even while it waits for its client. A nil cause is that of ctx.
 func (c *call) endWith(ctx context.Context, cause error) {
-	ended := make(chan struct{})
-	stop := context.AfterFunc(ctx, func() {
-		defer close(ended)
-		c.cancel(cmp.Or(cause, context.Cause(ctx)))
-		conn := http.NewResponseController(c.w)
-		// Where these are not supported, the call ends with the client's next bytes.
-		_, _ = conn.SetReadDeadline(time.Now()), conn.SetWriteDeadline(time.Now().Add(time.Second))
-	})
-	c.cleanups = append(c.cleanups, func() {
-		if !stop() {
-			<-ended
-		}
-	})
+	c.cleanups = append(c.cleanups, loan.Interrupt(ctx, c.w, func() { c.cancel(cmp.Or(cause, context.Cause(ctx))) }))
 }
 
 func (c *call) route() error {
@@ -266,19 +254,4 @@ func (c *call) refuse(err error) {
 	c.fail(&refusal)
 }
 
-// statusOf never gives 401, which would make git ask for a password.
-func statusOf(r *policy.Refusal) int {
-	return cmp.Or(map[policy.Code]int{
-		policy.Invalid: http.StatusBadRequest, policy.Forbidden: http.StatusForbidden, policy.Conflict: http.StatusForbidden,
-		policy.NotFound: http.StatusNotFound, policy.TooLarge: http.StatusRequestEntityTooLarge,
-	}[r.Code], http.StatusBadGateway)
-}
-
-func words(r *policy.Refusal) string {
-	if r.Try == "" {
-		return "cloopd: " + r.Message
-	}
-	return "cloopd: " + r.Message + "\ntry: " + r.Try
-}
-
-func (c *call) failPlainly(r *policy.Refusal) { http.Error(c.w, words(r), statusOf(r)) }
+func (c *call) failPlainly(r *policy.Refusal) { http.Error(c.w, loan.Lines(r), loan.Status(r)) }

@@ -3,7 +3,6 @@ package gitproxy
 import (
 	"bufio"
 	"compress/gzip"
-	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -11,71 +10,10 @@ import (
 	"strings"
 
 	"github.com/cloopd/cloopd/node/gitproxy/pack"
+	"github.com/cloopd/cloopd/node/loan"
 	"github.com/cloopd/cloopd/policy"
 	"github.com/cloopd/cloopd/policy/leak"
 )
-
-// scansAtOnce is how many of one attempt's packs are scanned at a time.
-const scansAtOnce = 2
-
-// advertise serves the list of refs with which a push begins. A run that may only
-// read gets one too, so that git goes on and can show why each ref is rejected.
-func (c *call) advertise() error {
-	c.decision.Action, c.decision.Detail = "git.fetch", "refs, before a push"
-	service := receivePack
-	s, err := c.judge(nil)
-	switch {
-	case err == nil:
-		err = c.signIn(s, map[string]string{"contents": "write"})
-	case c.decision.Grant != "":
-		service, err = uploadPack, c.mayRead()
-	}
-	if err != nil {
-		c.decision.Action, c.decision.Detail = "git.push", ""
-		return err
-	}
-	req, err := c.request("info/refs?service="+service, nil)
-	if err != nil {
-		return err
-	}
-	resp, err := c.send(req)
-	if err != nil {
-		return err
-	}
-	defer resp.Body.Close()
-	start, ok := rewriteAdvertisement(resp.Body, service, c.loan.ScanMode() != policy.ScanOff)
-	if !ok {
-		return c.notSmart()
-	}
-	c.allow()
-	c.relay(http.Header{"Content-Type": {"application/x-" + receivePack + "-advertisement"}}, io.MultiReader(strings.NewReader(start), resp.Body))
-	return nil
-}
-
-// rewriteAdvertisement reads a service's list of refs as far as its capabilities, and returns that much for a push.
-func rewriteAdvertisement(r io.Reader, service string, scanned bool) (string, bool) {
-	banner, _, err1 := readPkt(r)
-	end, _, err2 := readPkt(r)
-	first, more, err3 := readPkt(r)
-	if err1 != nil || err2 != nil || err3 != nil || strings.TrimSpace(banner) != "# service="+service || end != flush || len(first) > 32<<10 {
-		return "", false
-	}
-	ref, offered, _ := strings.Cut(first, "\x00")
-	capabilities := slices.DeleteFunc(strings.Fields(offered), func(c string) bool {
-		return strings.HasPrefix(c, "push-cert") || service != receivePack && !strings.HasPrefix(c, "object-format=")
-	})
-	if service != receivePack {
-		capabilities = append(capabilities, "report-status", "side-band-64k", "delete-refs", "atomic", "push-options")
-	}
-	if scanned {
-		capabilities = append(capabilities, "no-thin") // so that the pack holds the base of each delta
-	}
-	rest := ""
-	if !more { // an empty repository
-		ref, rest = strings.Repeat("0", 40)+" capabilities^{}", flush
-	}
-	return pkt("# service="+receivePack+"\n") + flush + pkt(ref+"\x00"+strings.Join(capabilities, " ")+"\n") + rest, true
-}
 
 func (c *call) push() (err error) {
 	c.decision.Action = "git.push"
@@ -159,7 +97,7 @@ func place(f pack.Finding) string {
 // reject answers a push as a forge would. Once the forge may have acted, it claims nothing about the refs.
 func (c *call) reject(cmds *commands, r *policy.Refusal, findings []string) {
 	c.drain()
-	remarks := strings.Split(words(r), "\n")
+	remarks := strings.Split(loan.Lines(r), "\n")
 	if len(findings) > 1 {
 		remarks = slices.Insert(remarks, 1, findings...)
 	}
@@ -175,37 +113,4 @@ func (c *call) reject(cmds *commands, r *policy.Refusal, findings []string) {
 func (c *call) drain() {
 	c.cancel(nil)
 	_, _ = io.CopyN(io.Discard, c.r.Body, int64(c.limits.Total))
-}
-
-// turns lets scansAtOnce calls through. users, guarded by Proxy.mu, also counts those that wait.
-type turns struct {
-	taken chan struct{}
-	users int
-}
-
-// takeTurn waits until the attempt has room for another scan.
-func (c *call) takeTurn() error {
-	key := c.attempt()
-	c.mu.Lock()
-	t := c.scans[key]
-	if t == nil {
-		t = &turns{taken: make(chan struct{}, scansAtOnce)}
-		c.scans[key] = t
-	}
-	t.users++
-	c.mu.Unlock()
-	c.cleanups = append(c.cleanups, func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if t.users--; t.users == 0 {
-			delete(c.scans, key)
-		}
-	})
-	select {
-	case t.taken <- struct{}{}:
-		c.cleanups = append(c.cleanups, func() { <-t.taken })
-		return nil
-	case <-c.ctx.Done():
-		return context.Cause(c.ctx)
-	}
 }

@@ -24,40 +24,29 @@ func Named(r *http.Request, kind policy.SecretKind) (s Secret, rest string, err 
 // The connection is spoilt then, so a refusal must close it.
 func (s Secret) While(w http.ResponseWriter, r *http.Request) (_ *http.Request, done func()) {
 	ctx, cancel := context.WithCancel(r.Context())
-	cut := make(chan struct{})
-	stop := context.AfterFunc(s.Held, func() {
-		defer close(cut)
-		cancel()
-		// A workload that neither sends nor reads cannot keep the handler, and one that listens still gets the reason.
-		conn := http.NewResponseController(w)
-		_, _ = conn.SetReadDeadline(time.Now()), conn.SetWriteDeadline(time.Now().Add(time.Second))
-	})
+	stop := Interrupt(s.Held, w, cancel)
 	return r.WithContext(ctx), func() {
-		if cancel(); !stop() {
-			<-cut
-		}
+		cancel()
+		stop()
 	}
 }
 
-// Refusal returns the status and the text with which a proxy turns a request down.
-func Refusal(err error) (status int, text string) {
-	r := policy.AsRefusal(err)
-	if text = "cloopd: " + policy.Note(r.Message); r.Try != "" {
-		text += " (try: " + policy.Note(r.Try) + ")"
+// Interrupt calls cancel when ctx ends, and makes the request's reads and writes fail. So a workload that neither sends
+// nor reads cannot keep the handler, and one that listens still gets the reason. Call stop before the handler returns.
+func Interrupt(ctx context.Context, w http.ResponseWriter, cancel func()) (stop func()) {
+	cut := make(chan struct{})
+	unused := context.AfterFunc(ctx, func() {
+		defer close(cut)
+		cancel()
+		conn := http.NewResponseController(w)
+		// Where these are not supported, the request ends with the client's next bytes.
+		_, _ = conn.SetReadDeadline(time.Now()), conn.SetWriteDeadline(time.Now().Add(time.Second))
+	})
+	return func() {
+		if !unused() {
+			<-cut
+		}
 	}
-	switch r.Code {
-	case policy.Invalid:
-		return http.StatusBadRequest, text
-	case policy.Forbidden, policy.Conflict:
-		return http.StatusForbidden, text
-	case policy.NotFound:
-		return http.StatusNotFound, text
-	case policy.TooLarge:
-		return http.StatusRequestEntityTooLarge, text
-	case policy.Occupied:
-		return http.StatusTooManyRequests, text
-	}
-	return http.StatusBadGateway, text
 }
 
 // Pick returns the headers with these canonical names. A name that ends in a dash is a prefix.

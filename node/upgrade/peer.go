@@ -40,9 +40,11 @@ func Serve(m *mesh.Mesh, s *Shelf, forbidden string) *Peer {
 		return struct{}{}, p.take(ctx, order)
 	})
 	mesh.Accept(m, buildService, func(_ context.Context, _ *policy.Node, b policy.Build) (func(*transport.Stream) error, error) {
+		if !policy.IsObjectID(b.SHA256) { // it becomes part of a path
+			return nil, policy.Refuse(policy.Invalid, "that is not the digest of a build")
+		}
 		file, err := os.Open(s.binary(b))
-		if !policy.IsObjectID(b.SHA256) || err != nil {
-			file.Close()
+		if err != nil {
 			return nil, policy.Refuse(policy.NotFound, "it does not have the build")
 		}
 		return func(out *transport.Stream) error {
