@@ -3,10 +3,15 @@
 package access
 
 import (
+	"context"
+	"net"
+	"net/http"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/cloopd/cloopd/node/api"
+	"github.com/cloopd/cloopd/node/datadir"
 	"github.com/cloopd/cloopd/policy"
 	"github.com/cloopd/cloopd/test/need"
 	"github.com/cloopd/cloopd/test/rig"
@@ -61,9 +66,21 @@ func TestMembersLinksAndTokens(t *testing.T) {
 	following := as(all, a.CLI("logs", "-f", its)).Await("up")
 	a.CLI("token", "revoke", "all").OK()
 	following.Exits(1, "does not know the token")
+	socket := &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
+		return net.Dial("unix", filepath.Join(a.Dir, datadir.SocketFile))
+	}}
+	defer socket.CloseIdleConnections()
+	wrong, err := http.NewRequest(http.MethodGet, "http://node/v1/status", nil)
+	rig.Check(t, err)
+	wrong.Header.Set("Authorization", "Bearer cloopd_wrong")
 	rig.Eventually(t, "wrong tokens are turned away unasked", func() bool {
-		flood := rig.Exec(t, a.Dir, "curl", "-s", "--noproxy", "*", "--unix-socket", "cloopd.sock", "-H", "Authorization: Bearer cloopd_wrong", "http://node/v1/status?n=[1-100]")
-		return strings.Contains(flood.OK(), "too many wrong ones")
+		var said strings.Builder
+		for range 100 {
+			reply, err := socket.RoundTrip(wrong)
+			rig.Check(t, err)
+			rig.Check(t, reply.Write(&said))
+		}
+		return strings.Contains(said.String(), "too many wrong ones")
 	})
 	as(ci, a.CLI("show", its)).OK()
 	a.CLI("token", "revoke", "ci").OK()
