@@ -56,7 +56,7 @@ func (c *cli) nodeCommand() *cobra.Command {
 		return c.operate(args[0], api.Label, req)
 	})
 	cordon := plain(api.Cordon, "Keep new runs off a node")
-	drain := named("drain NAME", "Cordon a node, wait for its runs to end, and move its copies", 1, func(args []string) error {
+	drain := named("drain NAME", "Cordon a node, wait for its runs to end, and move its copies; a worker loses its leases, which kills runs with an env secret", 1, func(args []string) error {
 		n, err := c.drain(args[0], req, deadline)
 		if err != nil {
 			return err

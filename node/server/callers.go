@@ -110,9 +110,12 @@ func (c *call) while(allowed func(context.Context) bool) (done func()) {
 	ctx, cancel := context.WithCancel(c.Context())
 	c.Request = c.WithContext(ctx)
 	watch := time.AfterFunc(recheckEvery, func() {
-		for allowed(ctx) && host.Sleep(ctx, recheckEvery) {
+		defer cancel()
+		for allowed(ctx) {
+			if !host.Sleep(ctx, recheckEvery) {
+				return
+			}
 		}
-		cancel()
 	})
 	return func() {
 		if watch.Stop(); ctx.Err() == nil {
