@@ -20,11 +20,18 @@ const (
 type ignorer struct {
 	root *os.Root
 	// exclude has the last word only where no .gitignore has one.
-	exclude []ignoreRule
-	// rules holds the rules of each folder read so far, and verdicts whether it is ignored.
-	rules    map[string][]ignoreRule
+	exclude *ignoreFile
+	// files holds the nearest rules of each folder read so far, and verdicts whether it is ignored.
+	files    map[string]*ignoreFile
 	verdicts map[string]bool
 	read     int
+}
+
+// ignoreFile is the rules of a folder at some depth, and those that it overrides.
+type ignoreFile struct {
+	rules []ignoreRule
+	depth int
+	outer *ignoreFile
 }
 
 type ignoreRule struct {
@@ -33,7 +40,7 @@ type ignoreRule struct {
 }
 
 func newIgnorer(root *os.Root, exclude string) *ignorer {
-	return &ignorer{root: root, exclude: parseIgnore(exclude), rules: map[string][]ignoreRule{}, verdicts: map[string]bool{".": false}}
+	return &ignorer{root: root, exclude: &ignoreFile{rules: parseIgnore(exclude)}, files: map[string]*ignoreFile{}, verdicts: map[string]bool{".": false}}
 }
 
 func parseIgnore(text string) []ignoreRule {
@@ -69,31 +76,34 @@ func (g *ignorer) ignored(name string, isDir bool) bool {
 }
 
 func (g *ignorer) matches(name string, isDir bool) bool {
-	for dir := name; dir != "."; {
-		dir = path.Dir(dir)
-		if verdict, decided := decide(g.rulesOf(dir), strings.TrimPrefix(name, dir+"/"), isDir); decided {
+	names := strings.Split(name, "/")
+	for file := g.nearest(path.Dir(name)); file != nil; file = file.outer {
+		if verdict, decided := decide(file.rules, names[file.depth:], isDir); decided {
 			return verdict
 		}
 	}
-	verdict, _ := decide(g.exclude, name, isDir)
-	return verdict
+	return false
 }
 
-func (g *ignorer) rulesOf(dir string) []ignoreRule {
-	rules, known := g.rules[dir]
-	if !known {
-		name := path.Join(dir, ".gitignore")
-		if info, err := g.root.Lstat(name); err == nil && info.Mode().IsRegular() && g.read < maxIgnoreText {
-			text, _ := git.ReadHead(g.root, name, maxIgnoreFile) // git too goes on without it
-			rules, g.read = parseIgnore(string(text)), g.read+len(text)
-		}
-		g.rules[dir] = rules
+// nearest returns the innermost rules that hold in a folder, so that a deep path costs no more than the files above it.
+func (g *ignorer) nearest(dir string) *ignoreFile {
+	file, known := g.files[dir]
+	if known {
+		return file
 	}
-	return rules
+	name := path.Join(dir, ".gitignore")
+	if file = g.exclude; dir != "." {
+		file = g.nearest(path.Dir(dir))
+	}
+	if info, err := g.root.Lstat(name); err == nil && info.Mode().IsRegular() && g.read < maxIgnoreText {
+		text, _ := git.ReadHead(g.root, name, maxIgnoreFile) // git too goes on without it
+		file, g.read = &ignoreFile{parseIgnore(string(text)), strings.Count(name, "/"), file}, g.read+len(text)
+	}
+	g.files[dir] = file
+	return file
 }
 
-func decide(rules []ignoreRule, name string, isDir bool) (ignored, decided bool) {
-	names := strings.Split(name, "/")
+func decide(rules []ignoreRule, names []string, isDir bool) (ignored, decided bool) {
 	for _, rule := range slices.Backward(rules) {
 		subject := names[len(names)-1:]
 		if rule.anchored {

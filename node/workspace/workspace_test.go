@@ -75,10 +75,10 @@ func TestIgnorerAgreesWithGit(t *testing.T) {
 func FuzzIgnore(f *testing.F) {
 	f.Add("!/a/**/[b-c]\\ {x}/\n*", "a/b")
 	f.Fuzz(func(t *testing.T, text, name string) {
-		if ignored, _ := decide(parseIgnore(text+"\n!*\n"), name, true); ignored && policy.PathFault(name) == "" {
+		if ignored, _ := decide(parseIgnore(text+"\n!*\n"), strings.Split(name, "/"), true); ignored && policy.PathFault(name) == "" {
 			t.Errorf("%q is ignored against the last rule", name)
 		}
-		decide(parseIgnore(text), name, false)
+		decide(parseIgnore(text), strings.Split(name, "/"), false)
 	})
 }
 
