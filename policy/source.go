@@ -84,7 +84,7 @@ func IsRefName(name string) bool {
 func CheckGlobs(globs []string) error {
 	for _, glob := range globs {
 		if glob == "" || len(glob) > 1024 || strings.Count(glob, "{") > 8 || !doublestar.ValidatePattern(glob) {
-			return fmt.Errorf("%.80q is not a pattern such as dist/*.tar or **/*.xml", glob)
+			return fmt.Errorf("%.80q is not a pattern such as dist/*.tar or **/*.xml, of at most 1024 bytes and 8 pairs of braces", glob)
 		}
 	}
 	return nil

@@ -98,6 +98,7 @@ const (
 	MaxAfter     = 1000
 	MaxTitle     = 200
 	MaxTaskText  = 32 << 10 // a description, a command, a goal or instructions
+	MaxPlanText  = 16 << 20 // all tasks together, so that one message lists them
 	MaxProposals = 50
 	maxSummary   = 4 << 10
 )
@@ -107,6 +108,32 @@ const (
 	TaskStateFile  = ".cloop/state.json"
 	TaskResultFile = ".cloop/result.json"
 )
+
+// CheckPlanSize refuses tasks that a plan, which has some already, has no room for.
+func CheckPlanSize(have []*Task, add []TaskSpec) error {
+	if len(have)+len(add) > MaxTasks {
+		return Refuse(TooLarge, "a plan has %d tasks at most", MaxTasks)
+	}
+	total := 0
+	for _, t := range have {
+		total += t.size()
+	}
+	for _, s := range add {
+		total += s.size()
+	}
+	if total > MaxPlanText {
+		return Refuse(TooLarge, "the plan's tasks would have %s of text, and the limit is %s", Size(total), Size(MaxPlanText)).Hint("put long descriptions in files of the checkout")
+	}
+	return nil
+}
+
+func (s *TaskSpec) size() int {
+	size := len(s.ID) + len(s.Title) + len(s.Description) + len(s.Check)
+	for _, word := range slices.Concat(s.Command, s.After) {
+		size += len(word) + len(`"",`)
+	}
+	return size
+}
 
 func (s *TaskSpec) check() error {
 	s.Title = strings.TrimSpace(s.Title)

@@ -55,6 +55,9 @@ func parsePlan(text string) (req api.PlanRequest, err error) {
 	decoder := yaml.NewDecoder(strings.NewReader(text))
 	decoder.KnownFields(true)
 	if err := decoder.Decode(&file); err != nil && !errors.Is(err, io.EOF) {
+		if many, ok := errors.AsType[*yaml.TypeError](err); ok {
+			many.Errors = many.Errors[:min(len(many.Errors), 5)]
+		}
 		words := strings.NewReplacer("yaml: ", "", "unmarshal errors:\n", "", " not found in type main.fileTask", " is none of id, title, description, after, command, harness, check and gate",
 			" not found in type main.planFile", " is none of goal, instructions, harness, parallel, budget and tasks", "main.fileTask", "a task, such as {title: TEXT}", "main.planFile", "a plan, which has its list below tasks:",
 			"cannot unmarshal", "cannot make", "!!seq", "a list", "!!map", "a mapping", "!!str ", "", "into int64", "into a number of digits alone", "into int", "into a number of digits alone", "into string", "into one text",
@@ -67,7 +70,7 @@ func parsePlan(text string) (req api.PlanRequest, err error) {
 		return req, errors.New("it holds more than one document")
 	}
 	req.PlanSettings = policy.PlanSettings{Goal: file.Goal, Instructions: file.Instructions, Harness: file.Harness, Parallel: file.Parallel, Budget: file.Budget}
-	for _, t := range file.Tasks {
+	for _, t := range file.Tasks[:min(len(file.Tasks), policy.MaxTasks+1)] {
 		if t == nil {
 			return req, errors.New("one of its tasks is empty")
 		}
@@ -76,5 +79,5 @@ func parsePlan(text string) (req api.PlanRequest, err error) {
 	if len(req.Tasks) == 0 && req.PlanSettings == (policy.PlanSettings{}) {
 		return req, errors.New("it has no tasks")
 	}
-	return req, nil
+	return req, policy.CheckPlanSize(nil, req.Tasks)
 }

@@ -99,6 +99,11 @@ func (t *term) editPlan(ctx context.Context, from *policy.Node, req mesh.EditPla
 func (t *term) checkEdit(caller policy.Caller, edit *consensus.EditPlan) error {
 	p := t.state.Plan(edit.Project.ID).Edit()
 	p.Harness, p.Budget = *cmp.Or(edit.Set.Harness, &p.Harness), *cmp.Or(edit.Set.Budget, &p.Budget)
+	if repeat := len(t.state.Added(edit.Project.ID, edit.Key)) > 0; len(edit.Add) > 0 && !edit.Clear && !repeat {
+		if err := policy.CheckPlanSize(p.Tasks, edit.Add); err != nil {
+			return err
+		}
+	}
 	switch {
 	case edit.Feature != "" || edit.Clear:
 		return nil
