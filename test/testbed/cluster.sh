@@ -11,6 +11,7 @@ set -eu
 self=$(realpath "$0")
 top=${self%/test/testbed/*}
 ip=10.200.0.1 service=10.202.0.1
+unset HTTPS_PROXY https_proxy # nothing here can reach one
 
 await() {
   until "$@" >/dev/null 2>>"$dir/log"; do
