@@ -5,7 +5,6 @@ package bench
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -110,6 +109,27 @@ func BenchmarkWideRepository(b *testing.B) {
 	})
 }
 
+// BenchmarkWideSnapshots runs from a checkout that has been through this many edits and runs.
+func BenchmarkWideSnapshots(b *testing.B) {
+	atSizes(b, []int{200, 2000}, func(u *user, edits int) {
+		u.sh("git init -q; git commit -q --allow-empty -m first")
+		n := 0
+		run := func() {
+			n++
+			rig.Check(u.b, os.WriteFile(filepath.Join(u.dir, "file"), fmt.Append(nil, n), 0o644))
+			u.command("run --node b -- true").OK()
+		}
+		for n < edits {
+			if run(); n%100 == 0 {
+				u.command("gc").OK() // as each node does every ten minutes
+				u.Nodes[1].CLI("gc").OK()
+			}
+		}
+		u.measure("run after an edit", time.Second, run)
+		u.once("gc")
+	})
+}
+
 // BenchmarkWideFile sends and returns a file of this many random megabytes.
 func BenchmarkWideFile(b *testing.B) {
 	atSizes(b, []int{100, 1000}, func(u *user, megabytes int) {
@@ -176,46 +196,4 @@ func BenchmarkWidePlan(b *testing.B) {
 		u.often("task ls --project p", "task show t7 --project p", "ui GET /v1/projects/p/plan", `mcp task_list {"project": "p"}`, `mcp task_show {"project": "p", "task": "t7"}`, "task set --project p --goal g")
 		u.once("task skip t7 --project p", "task reset t7 --project p", "task stop --project p", "task clear --project p")
 	})
-}
-
-// BenchmarkWideSlowDisk has strace delay every sync of three voters and of the command line. The time that 10 ms
-// a sync adds to the quickest of several tries gives the number of syncs that a step waits for, one after another.
-func BenchmarkWideSlowDisk(b *testing.B) {
-	const delay = 10 * time.Millisecond
-	quick := map[string]float64{}
-	for _, wait := range []time.Duration{time.Microsecond, delay} {
-		b.Run(wait.String(), func(b *testing.B) {
-			slow := func(cmd *exec.Cmd) (err error) {
-				const syncs = "fsync,fdatasync,syncfs,sync_file_range"
-				cmd.Args = append([]string{"strace", "-Dfqq", "--seccomp-bpf", "-o", os.DevNull, "-e", "trace=" + syncs, "-e", fmt.Sprintf("inject=%s:delay_enter=%d", syncs, wait.Microseconds())}, cmd.Args...)
-				cmd.Path, err = exec.LookPath("strace")
-				return err
-			}
-			m, repo := rig.New(b), rig.TempDir(b)
-			for i, name := range []string{"a", "b", "c"} {
-				m.Add(name).Launch = func(cmd *exec.Cmd) error { rig.Check(b, slow(cmd)); return cmd.Start() }
-				m.Nodes[i].Enter(true)
-			}
-			m.Settle()
-			rig.Sh(b, repo, "git init -q; echo one >file; git add -A; git commit -qm first")
-			for _, step := range []string{"ps -a", "show l", "audit ls", "run -d --workspace none -- true", "run --workspace none -- true", "run --workspace none -- echo one", "run -- cp file made"} {
-				best := ms(time.Hour)
-				for range 15 {
-					rig.Sh(b, repo, "echo more >>file")
-					m.Nodes[0].CLI("run", "--", "true").OK()
-					c := m.Nodes[0].CLI(strings.Fields(strings.Replace(step, "show l", "show "+m.Nodes[0].Show("last").ID[:4], 1))...).In(repo)
-					rig.Check(b, slow(c.Cmd))
-					best = min(best, ms(timed(func() { c.OK() })))
-				}
-				b.Run(step, func(b *testing.B) {
-					b.ReportMetric(0, "ns/op")
-					if b.ReportMetric(best, "ms"); wait == delay {
-						b.ReportMetric((best-quick[step])/ms(delay), "serial-syncs")
-					}
-				})
-				quick[step] = best
-			}
-			b.Run("throughput", func(b *testing.B) { b.ReportMetric(throughput(b, cloopd{m}, 300), "runs/s") })
-		})
-	}
 }
