@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/policy"
@@ -85,13 +87,18 @@ func (s *Store) keep(ctx context.Context, from *policy.Node, req mesh.KeepReques
 	if req.Source != nil {
 		return struct{}{}, s.FetchSource(ctx, req.From, req.Attempt.Run, req.Project, *req.Source)
 	}
+	var fetching errgroup.Group
+	fetching.SetLimit(3) // an attempt's log, bundle and outputs wait for the disk together
 	for _, file := range req.Files {
-		if err := s.FetchFile(ctx, req.From, req.Attempt, file); err != nil {
-			return struct{}{}, err
-		}
-		s.PruneCheckpoints(req.Attempt, file.Name)
+		fetching.Go(func() error {
+			err := s.FetchFile(ctx, req.From, req.Attempt, file)
+			if err == nil {
+				s.PruneCheckpoints(req.Attempt, file.Name)
+			}
+			return err
+		})
 	}
-	return struct{}{}, nil
+	return struct{}{}, fetching.Wait()
 }
 
 // vetKeep lets a worker ask only for copies of its own attempts and its own users' snapshots.

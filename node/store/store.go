@@ -11,9 +11,12 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/cloopd/cloopd/node/datadir"
 	"github.com/cloopd/cloopd/node/mesh"
@@ -69,22 +72,28 @@ func parseName(entry string) (id mesh.AttemptID, name string) {
 }
 
 // Seal makes the named files of an attempt durable, and describes those that are there and not empty.
-func (s *Store) Seal(id mesh.AttemptID, names ...string) (files []policy.File, err error) {
-	for _, name := range names {
-		if info, err := os.Stat(s.Path(id, name)); err != nil || info.Size() == 0 {
-			continue
-		}
-		file, err := describe(s.Path(id, name), (*os.File).Sync)
-		if err != nil {
-			return nil, err
-		}
-		file.Name = name
-		files = append(files, file)
-	}
-	if len(files) == 0 {
+func (s *Store) Seal(id mesh.AttemptID, names ...string) ([]policy.File, error) {
+	names = slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+		info, err := os.Stat(s.Path(id, name))
+		return err != nil || info.Size() == 0
+	})
+	if len(names) == 0 {
 		return nil, nil
 	}
-	return files, datadir.SyncDir(s.dir)
+	// Syncs that come together cost a slow disk little more than one.
+	var sealing errgroup.Group
+	files := make([]policy.File, len(names))
+	for i, name := range names {
+		sealing.Go(func() (err error) {
+			files[i], err = describe(s.Path(id, name), (*os.File).Sync)
+			files[i].Name = name
+			return err
+		})
+	}
+	if err := cmp.Or(datadir.SyncDir(s.dir), sealing.Wait()); err != nil {
+		return nil, err
+	}
+	return files, nil
 }
 
 // describe hashes a file, and then calls also with it.
