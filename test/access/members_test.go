@@ -79,6 +79,7 @@ func TestMembersLinksAndTokens(t *testing.T) {
 			reply, err := socket.RoundTrip(wrong)
 			rig.Check(t, err)
 			rig.Check(t, reply.Write(&said))
+			reply.Body.Close()
 		}
 		return strings.Contains(said.String(), "too many wrong ones")
 	})
