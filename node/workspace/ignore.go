@@ -1,6 +1,8 @@
 package workspace
 
 import (
+	"errors"
+	"io/fs"
 	"os"
 	"path"
 	"slices"
@@ -95,12 +97,21 @@ func (g *ignorer) nearest(dir string) *ignoreFile {
 	if file = g.exclude; dir != "." {
 		file = g.nearest(path.Dir(dir))
 	}
-	if info, err := g.root.Lstat(name); err == nil && info.Mode().IsRegular() && g.read < maxIgnoreText {
+	if g.read < maxIgnoreText && g.isFile(name) {
 		text, _ := git.ReadHead(g.root, name, maxIgnoreFile) // git too goes on without it
 		file, g.read = &ignoreFile{parseIgnore(string(text)), strings.Count(name, "/"), file}, g.read+len(text)
 	}
 	g.files[dir] = file
 	return file
+}
+
+// isFile asks the kernel first, which takes one call where the root takes two a folder. Only its no is trusted.
+func (g *ignorer) isFile(name string) bool {
+	if _, err := os.Lstat(path.Join(g.root.Name(), name)); errors.Is(err, fs.ErrNotExist) {
+		return false
+	}
+	info, err := g.root.Lstat(name)
+	return err == nil && info.Mode().IsRegular()
 }
 
 func decide(rules []ignoreRule, names []string, isDir bool) (ignored, decided bool) {

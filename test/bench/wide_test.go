@@ -111,7 +111,7 @@ func BenchmarkWideRepository(b *testing.B) {
 
 // BenchmarkWideSnapshots runs from a checkout that has been through this many edits and runs.
 func BenchmarkWideSnapshots(b *testing.B) {
-	atSizes(b, []int{200, 2000}, func(u *user, edits int) {
+	atSizes(b, []int{100, 1000}, func(u *user, edits int) {
 		u.sh("git init -q; git commit -q --allow-empty -m first")
 		n := 0
 		run := func() {

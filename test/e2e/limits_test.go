@@ -83,7 +83,31 @@ func TestInputPastALimit(t *testing.T) {
 		equal(t, what, a.CLI(strings.Fields(what+" --json")...).OK(), "[]")
 	}
 
-	// The walk of so deep a tree also has the daemon open more files than select(2) can watch.
+	for _, c := range []struct {
+		most              int
+		route, body, says string
+	}{
+		{1000, "POST /v1/tokens", `{"name": "t#"}`, "1000 tokens"},
+		{256, "POST /v1/pools/p#/create", `{"max_runners": 1}`, "256 pools"},
+		{256, grants, `{"name": "g#", "egress": {"ranges": ["2001:db8::1/128"]}}`, "256 grants"},
+		{16, "POST /v1/executors/a/e#/add", `{"driver": "sandbox"}`, "16 executors"},
+		{9, "PUT /v1/secrets/S#", `{"kind": "file", "value": "` + x(256<<10) + `"}`, ""},
+		{8, "POST /v1/projects/q/grants", `{"name": "S#", "secret": {}}`, "limit is 2 MiB"},
+	} {
+		nth := func(n int) (int, string) {
+			method, path, _ := strings.Cut(strings.ReplaceAll(c.route, "#", fmt.Sprint(n)), " ")
+			return request(t, a, method, path, strings.ReplaceAll(c.body, "#", fmt.Sprint(n)))
+		}
+		for n := range c.most {
+			if status, reply := nth(n); status/100 != 2 {
+				t.Fatalf("%s, number %d: %s", c.route, n, reply)
+			}
+		}
+		if status, reply := nth(c.most); c.says != "" && (status != http.StatusRequestEntityTooLarge || !strings.Contains(reply, c.says)) {
+			t.Errorf("%s: want a refusal that says %q, got %d %.600s", c.route, c.says, status, reply)
+		}
+	}
+
 	deep := a.CLI("run", "--output", "kept", "--", "sh", "-c", `echo said | tee kept; p=$(printf 'd/%.0s' $(seq 700)); for i in 1 2 3; do mkdir -p $p; cd -P $p; done; touch f`)
 	rig.Contains(t, deep.In(repo).Exits(125, "write-back refused", "4096", "1 output file").Out(), "said")
 }
