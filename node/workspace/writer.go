@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cloopd/cloopd/drivers"
 	"github.com/cloopd/cloopd/drivers/git"
 	"github.com/cloopd/cloopd/policy"
 )
@@ -74,7 +75,7 @@ func (w writer) remove(name string) error {
 		clear(w.folders)
 		w.folders["."] = true
 	}
-	if err := w.root.RemoveAll(name); !git.IsGone(err) {
+	if err := drivers.RemoveIn(w.root, name); !git.IsGone(err) {
 		return err
 	}
 	return nil
