@@ -46,6 +46,12 @@ func TestSpareShims(t *testing.T) {
 		most = max(most, descriptors)
 		return served[pid] == 10
 	})
+	for range 51 {
+		pid, _ := run("q", drivers.Job{})
+		if served[pid]++; served[pid] > 50 {
+			t.Error("a shim serves without end, and its address space grows with each run")
+		}
+	}
 	if most > 20 {
 		t.Errorf("a shim had %d descriptors", most)
 	}

@@ -17,6 +17,8 @@ import (
 type child struct {
 	process *os.Process
 	control *net.UnixConn
+	// served counts the attempts that it has been passed.
+	served int
 }
 
 // The files of an attempt, in the order in which they are passed.
@@ -67,6 +69,7 @@ func unixConn(socket *os.File) (*net.UnixConn, error) {
 }
 
 func (c *child) pass(files [fileCount]*os.File) error {
+	c.served++
 	var fds []int
 	for _, f := range files {
 		withFD(f, func(fd uintptr) { fds = append(fds, int(fd)) })

@@ -12,8 +12,11 @@ import (
 // linger is how long a shim waits for another attempt.
 const linger = 500 * time.Millisecond
 
+// maxServed bounds the attempts of one shim. Each leaves it some megabytes of address space, of which a 32-bit one would run out.
+const maxServed = 50
+
 // Spares has the shims whose attempt has just ended. Starting one is a quarter of a short run's cost, so a
-// project's next run takes one over. Its box is new. The zero value is ready for use.
+// caller's next run in a project takes one over. Its box is new. The zero value is ready for use.
 type Spares struct {
 	mu   sync.Mutex
 	idle []*spare
@@ -21,8 +24,8 @@ type Spares struct {
 
 type spare struct {
 	*child
-	project string
-	expiry  *time.Timer
+	group  string
+	expiry *time.Timer
 }
 
 // plain reports whether a job leaves nothing in its shim: no secret, privilege, deadline or listener.
@@ -34,12 +37,12 @@ func plain(d drivers.Driver, job drivers.Job) bool {
 // privileged reports whether a job's shim keeps the firewall's rules.
 func privileged(job drivers.Job) bool { return job.Egress != nil || len(job.Interfaces) > 0 }
 
-// take returns an idle shim of the project, or nil.
-func (s *Spares) take(project string) *child {
+// take returns an idle shim of the group, or nil.
+func (s *Spares) take(group string) *child {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i, sp := range slices.Backward(s.idle) {
-		if sp.project == project && sp.expiry.Stop() {
+		if sp.group == group && sp.expiry.Stop() {
 			s.idle = slices.Delete(s.idle, i, i+1)
 			return sp.child
 		}
@@ -47,10 +50,10 @@ func (s *Spares) take(project string) *child {
 	return nil
 }
 
-func (s *Spares) keep(project string, c *child) {
+func (s *Spares) keep(group string, c *child) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	sp := &spare{child: c, project: project}
+	sp := &spare{child: c, group: group}
 	sp.expiry = time.AfterFunc(linger, func() {
 		s.mu.Lock()
 		s.idle = slices.DeleteFunc(s.idle, func(other *spare) bool { return other == sp })

@@ -22,8 +22,8 @@ func Start(ctx context.Context, d drivers.Driver, job drivers.Job) (*Handle, err
 	return new(Spares).Start(ctx, d, job, "")
 }
 
-// Start is the function Start for a job of the project with this ID, which may share a shim with its others.
-func (s *Spares) Start(ctx context.Context, d drivers.Driver, job drivers.Job, project string) (*Handle, error) {
+// Start is the function Start for a job that may share a shim with the others of its group, unless that is empty.
+func (s *Spares) Start(ctx context.Context, d drivers.Driver, job drivers.Job, group string) (*Handle, error) {
 	if err := errors.Join(ctx.Err(), job.Validate()); err != nil {
 		return nil, err
 	}
@@ -32,13 +32,13 @@ func (s *Spares) Start(ctx context.Context, d drivers.Driver, job drivers.Job, p
 	}
 	o := order{Driver: d.Name(), LogCap: job.LogCap, Limits: job.Limits, Stdin: job.Stdin, TTY: job.TTY, Rows: job.Rows, Cols: job.Cols, FenceAt: job.Fence}
 	o.Places = disk.Places{Dir: job.Dir, Workspace: job.Workspace, Cache: job.Cache}
-	o.Stay = project != "" && plain(d, job)
+	o.Stay = group != "" && plain(d, job)
 	// The shim starts up while the driver prepares. It exits if it gets no order.
 	var shim *child
 	conn, err := open(job, func(files [fileCount]*os.File) (err error) {
 		label := job.Dir
 		if o.Stay {
-			if shim, label = s.take(project), "project "+project; shim != nil {
+			if shim, label = s.take(group), "group "+group; shim != nil {
 				if shim.pass(files) == nil {
 					return nil
 				}
@@ -62,8 +62,8 @@ func (s *Spares) Start(ctx context.Context, d drivers.Driver, job drivers.Job, p
 	}
 	h := newHandle(d, job.Dir, job.Log, conn)
 	go func() {
-		if h.follow(); o.Stay && h.err == nil && shim.ready() {
-			s.keep(project, shim)
+		if h.follow(); o.Stay && h.err == nil && shim.served < maxServed && shim.ready() {
+			s.keep(group, shim)
 		} else {
 			shim.dismiss()
 		}

@@ -66,7 +66,9 @@ func (a *attempt) start(assignment *mesh.Assignment) *policy.Outcome {
 	}
 	if a.allow(); err == nil {
 		a.launchHarness(&job, program, folder)
-		a.box, err = a.shims.Start(context.WithoutCancel(ctx), driver, job, a.record.Run.Project.ID)
+		// A box's init is a copy of its shim, with what earlier jobs left in memory, and a caller's variables are not its project's.
+		sharers := policy.DeriveID(20, a.record.Run.Project.ID, a.record.Run.Caller.Key())
+		a.box, err = a.shims.Start(context.WithoutCancel(ctx), driver, job, sharers)
 	}
 	switch stop := a.current().Stop; {
 	case err == nil:
