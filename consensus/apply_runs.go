@@ -176,6 +176,12 @@ func (c *change) end(r *policy.Run, state policy.RunState, code int, reason stri
 	r.AuditSeq = c.audit(action, r.ID, append(detail, "state", string(state), "reason", reason)...)
 }
 
+// RefOf names the latest attempt of a run that has one.
+func RefOf(r *policy.Run) AttemptRef {
+	a := r.Latest()
+	return AttemptRef{Run: r.ID, Attempt: a.Number, Node: a.Node, Claim: a.Claim}
+}
+
 // Current returns the attempt if ref holds the run's claim, and otherwise nil.
 func (ref AttemptRef) Current(r *policy.Run) *policy.Attempt {
 	if r == nil {

@@ -55,6 +55,9 @@ type screened struct {
 	requests chan raft.RPC
 }
 
+// Raft would silently do without pre-vote if this did not hold.
+var _ raft.WithPreVote = screened{}
+
 // Consumer implements raft.Transport.
 func (s screened) Consumer() <-chan raft.RPC { return s.requests }
 

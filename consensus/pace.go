@@ -110,6 +110,8 @@ func (h *heartbeats) AppendEntries(id raft.ServerID, target raft.ServerAddress, 
 	p := h.pulse(id, req.Term)
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	// Raft renews the lease only when this returns, so the waits for the beat and for its answer share one bound.
+	due := time.Now().Add(h.cfg.Timeout / 2)
 	// A link can fill before a round trip shows it, and be replaced when it stalls. The leader's
 	// patience costs nothing: its followers can elect another meanwhile.
 	patient := func() bool { return time.Since(p.heard) < h.cfg.timeout()+2*h.cfg.Timeout }
@@ -122,7 +124,7 @@ func (h *heartbeats) AppendEntries(id raft.ServerID, target raft.ServerAddress, 
 			answer <- b
 		}()
 	}
-	for p.answer != nil {
+	for wait := min(h.cfg.Timeout/4, time.Until(due)); p.answer != nil; wait = h.cfg.Timeout / 4 {
 		select {
 		case b := <-p.answer:
 			if p.answer, *resp = nil, b.resp; b.err == nil {
@@ -131,7 +133,7 @@ func (h *heartbeats) AppendEntries(id raft.ServerID, target raft.ServerAddress, 
 			if b.err == nil || !patient() {
 				return b.err
 			}
-		case <-time.After(h.cfg.Timeout / 4):
+		case <-time.After(wait):
 		}
 		if patient() {
 			break

@@ -3,10 +3,13 @@ package consensus
 import (
 	"bytes"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"testing"
+
+	bolterrors "go.etcd.io/bbolt/errors"
 
 	"github.com/cloopd/cloopd/policy"
 )
@@ -68,6 +71,35 @@ func TestMinorityCommitsNothing(t *testing.T) {
 	if _, err := r.Propose(t.Context(), dawn, []Command{submit("s")}); !errors.Is(err, ErrNotLeader) || r.State.LiveRun("s") != nil {
 		t.Errorf("got %v", err)
 	}
+}
+
+// Raft's own VerifyLeader would pass here, since it counts non-voters.
+func TestAStandbyDoesNotConfirmALeader(t *testing.T) {
+	c := newCluster(t, "b")
+	c.addStandby("c")
+	leader := c.do(submit("r"))
+	c.stop(map[string]string{"a": "b", "b": "a"}[leader])
+	if err := c.replicas[leader].Barrier(t.Context()); !errors.Is(err, ErrNotLeader) {
+		t.Errorf("got %v", err)
+	}
+}
+
+// By default bbolt would wait for ever.
+func TestALockedFileIsRefusedAndNotTakenForDamaged(t *testing.T) {
+	c := newCluster(t)
+	if _, err := Open(Config{Dir: c.dir("a")}); !errors.Is(err, bolterrors.ErrTimeout) || errors.Is(err, ErrDamaged) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestASnapshotThatCannotBeOpenedFailsTheReplicaWhichStillCloses(t *testing.T) {
+	l := newLone(t)
+	var failure error
+	machine := &fsm{state: l.State, fail: func(err error) { failure = err }}
+	if err := machine.Restore(io.NopCloser(bytes.NewReader(bytes.Repeat([]byte{0xa5}, 1<<16)))); err == nil || !errors.Is(failure, err) {
+		t.Errorf("got %v, and the replica was told %v", err, failure)
+	}
+	check(l.close())
 }
 
 func rewrite(path string, edit func([]byte) []byte) {

@@ -78,9 +78,13 @@ func boltOptions() *bbolt.Options {
 	return &bbolt.Options{Timeout: time.Second, FreelistType: bbolt.FreelistMapType}
 }
 
+// open leaves db as it was if it fails, so that a store whose file could not be replaced can still be closed.
 func (s *store) open(path string) error {
-	return guard(func() (err error) {
-		s.db, err = bbolt.Open(path, 0o600, boltOptions())
+	return guard(func() error {
+		db, err := bbolt.Open(path, 0o600, boltOptions())
+		if err == nil {
+			s.db = db
+		}
 		return err
 	})
 }

@@ -40,11 +40,6 @@ type holding struct {
 	end context.CancelFunc
 }
 
-func refOf(r *policy.Run) consensus.AttemptRef {
-	a := r.Latest()
-	return consensus.AttemptRef{Run: r.ID, Attempt: a.Number, Node: a.Node, Claim: a.Claim}
-}
-
 func serialOf(r *policy.Run) int {
 	if l := r.Latest().Lease; l != nil {
 		return l.Serial

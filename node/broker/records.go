@@ -30,7 +30,7 @@ func (a *attempt) decision(d policy.Decision) consensus.Decision {
 		a.Mesh.Count(d.Tokens.Input, `model_tokens_total{direction="input"}`)
 		a.Mesh.Count(d.Tokens.Output, `model_tokens_total{direction="output"}`)
 	}
-	return consensus.Decision{AttemptRef: refOf(a.Run()), Decision: d}
+	return consensus.Decision{AttemptRef: consensus.RefOf(a.Run()), Decision: d}
 }
 
 func (a *attempt) Record(d policy.Decision) (wait func()) {

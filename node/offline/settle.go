@@ -97,12 +97,10 @@ func (l *Ledger) report(known *policy.Run) (settled bool, err error) {
 }
 
 func (l *Ledger) deliver(known *policy.Run, out *policy.Outcome) error {
-	a := known.Latest()
-	if a == nil || a.Outcome != nil {
+	if a := known.Latest(); a == nil || a.Outcome != nil {
 		return nil
 	}
-	ref := consensus.AttemptRef{Run: known.ID, Attempt: a.Number, Node: a.Node, Claim: a.Claim}
-	_, err := mesh.Insist(l.ctx, l.mesh, mesh.Finish, consensus.Finish{AttemptRef: ref, Outcome: *out})
+	_, err := mesh.Insist(l.ctx, l.mesh, mesh.Finish, consensus.Finish{AttemptRef: consensus.RefOf(known), Outcome: *out})
 	return err
 }
 

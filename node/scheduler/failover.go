@@ -98,8 +98,7 @@ func (t *term) giveUp() (lost []consensus.Command) {
 		if next, _ := policy.AfterLoss(r, t.roster.Settings.MaxRetries); next == policy.Queued {
 			t.queue.Push(r)
 		} else {
-			ref := consensus.AttemptRef{Run: r.ID, Attempt: a.Number, Node: a.Node, Claim: a.Claim}
-			lost = append(lost, consensus.Command{Actor: consensus.MeshActor, Lose: &consensus.Lose{AttemptRef: ref, Why: why}})
+			lost = append(lost, consensus.Command{Actor: consensus.MeshActor, Lose: &consensus.Lose{AttemptRef: consensus.RefOf(r), Why: why}})
 		}
 	}
 	return lost
