@@ -12,9 +12,7 @@ import (
 
 // attached commits the audit row of a session. Only the node that runs the attempt can ask, and no faster than it may report.
 func (t *term) attached(ctx context.Context, from *policy.Node, req mesh.AttachedRequest) (struct{}, error) {
-	t.mu.Lock()
-	p := t.peers[from.ID]
-	t.mu.Unlock()
+	p := t.peer(from.ID)
 	cmd, asking := req.Attach, t.state.Roster().Node(req.Caller.Node)
 	if p == nil || asking == nil || cmd.Key == "" {
 		return struct{}{}, policy.Refuse(policy.Forbidden, "a session is opened between members of the mesh")

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -62,10 +63,14 @@ func (c *clock) askEvery(n *policy.Node) time.Duration {
 func (c *clock) hear(node policy.NodeID, wall time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	roster := c.state.Roster()
 	c.walls[node] = wall.Round(0).Add(-host.Uptime())
+	if len(c.walls) > 2*len(roster.Nodes) { // each of a pool's runs brings a new node
+		maps.DeleteFunc(c.walls, func(id policy.NodeID, _ time.Time) bool { return roster.Node(id) == nil })
+	}
 	var heard []time.Time
 	voters := 0
-	for _, n := range c.state.Roster().Nodes {
+	for _, n := range roster.Nodes {
 		if n.Role == policy.Voter {
 			if voters++; !c.walls[n.ID].IsZero() {
 				heard = append(heard, c.walls[n.ID])

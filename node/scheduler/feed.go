@@ -82,7 +82,8 @@ func (t *term) sendUpdates(ctx context.Context, id policy.NodeID, p *peer, s *tr
 				return err
 			}
 			assignment := mesh.Assignment{Run: r, Env: env, Valid: valid}
-			if r.Task != nil && sent[r.ID] == nil {
+			// A retry on the same node can take the place of the lost attempt between two updates.
+			if last := sent[r.ID]; r.Task != nil && (last == nil || len(last.Attempts) < len(r.Attempts)) {
 				assignment.Seed = t.state.Plan(r.Project.ID).SeedFor(r.Project.Name, r.Task.ID)
 			}
 			u.Orders.Assign, sent[r.ID] = append(u.Orders.Assign, assignment), r

@@ -41,9 +41,7 @@ func (t *term) borrow(_ context.Context, from *policy.Node, ref consensus.Attemp
 }
 
 func (t *term) returned(ctx context.Context, from *policy.Node, cmd consensus.Return) (struct{}, error) {
-	t.mu.Lock()
-	p := t.peers[from.ID]
-	t.mu.Unlock()
+	p := t.peer(from.ID)
 	if cmd.Node, cmd.Failure = from.ID, policy.Note(cmd.Failure); p == nil || cmd.Failure != "" && !p.reports.Allow() {
 		return struct{}{}, mesh.ErrAgain
 	}

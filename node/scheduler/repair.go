@@ -1,7 +1,6 @@
 package scheduler
 
 import (
-	"context"
 	"maps"
 	"slices"
 	"sync/atomic"
@@ -10,7 +9,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/cloopd/cloopd/consensus"
-	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node/mesh"
 	"github.com/cloopd/cloopd/policy"
 )
@@ -68,7 +66,9 @@ func (t *term) repairCopies() {
 func suspects(c custody, wasTrusted map[policy.NodeID]bool) []policy.NodeID {
 	ids := append(slices.Collect(maps.Keys(c.Leaving)), consensus.Scarce)
 	for _, n := range c.Nodes {
-		if wasTrusted[n.ID] = wasTrusted[n.ID] || n.Promoted; wasTrusted[n.ID] && !n.Promoted {
+		if n.Promoted {
+			wasTrusted[n.ID] = true
+		} else if wasTrusted[n.ID] {
 			ids = append(ids, n.ID)
 		}
 	}
@@ -149,31 +149,4 @@ func (t *term) repairPiece(c custody, r *policy.Run, piece consensus.Held) (err 
 		}
 	}
 	return err
-}
-
-// retain ends the keeping of old runs and audit rows.
-func (t *term) retain() {
-	for host.Sleep(t.ctx, 30*time.Second) {
-		if _, err := t.expire(t.ctx, consensus.MeshActor); err != nil && t.ctx.Err() == nil {
-			t.mesh.Log.Warn("cannot expire old runs", "error", err)
-		}
-	}
-}
-
-func (t *term) expire(ctx context.Context, actor string) (runs int, err error) {
-	const batch = 1000
-	for {
-		cmd, err := t.state.Expired(t.clock.now(), batch)
-		if cmd == nil {
-			return runs, err
-		}
-		if err := t.propose(ctx, consensus.Command{Actor: actor, Expire: cmd}); err != nil {
-			return runs, err
-		}
-		runs += len(cmd.Runs)
-	}
-}
-
-func (t *term) expireNow(ctx context.Context, from *policy.Node, caller policy.Caller) (int, error) {
-	return t.expire(ctx, t.vouch(caller, from).String())
 }

@@ -68,9 +68,7 @@ func (t *term) missing(ctx context.Context, from *policy.Node, cmd consensus.Cop
 }
 
 func (t *term) denounce(ctx context.Context, from *policy.Node, cmd consensus.Refusal) (struct{}, error) {
-	t.mu.Lock()
-	p := t.peers[from.ID]
-	t.mu.Unlock()
+	p := t.peer(from.ID)
 	if p == nil || !p.reports.Allow() {
 		return struct{}{}, policy.Refuse(policy.TooLarge, "too many refusals to record")
 	}

@@ -39,6 +39,13 @@ func (t *term) followRoster() error {
 	return t.publish(roster.Brief())
 }
 
+// peer returns what is kept for a member, or nil.
+func (t *term) peer(id policy.NodeID) *peer {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.peers[id]
+}
+
 // publish signs a roster for the feeds, unless it says nothing new. The caller holds mu.
 func (t *term) publish(brief *policy.Roster) error {
 	// What a worker must hear at once is its own entry, and all that says whom to trust.
