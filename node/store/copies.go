@@ -81,6 +81,9 @@ func (s *Store) keep(ctx context.Context, from *policy.Node, req mesh.KeepReques
 	}
 	if req.Source != nil && req.Pack != nil {
 		return struct{}{}, s.fetches.with(ctx, req.Project+req.Source.Commit, func() error {
+			if s.Sources.Has(req.Project, req.Source.Commit) {
+				return nil
+			}
 			return s.receiveSource(ctx, req.Project, *req.Source, bytes.NewReader(req.Pack))
 		})
 	}
