@@ -170,7 +170,7 @@ func GrantCommand(project string, grants []Grant, repo Repo, write bool) string 
 
 // Networked reports whether the run may have a way to a forge that does not lead through the git proxy.
 func (o *Order) Networked() bool {
-	return o.Spec.reach() != NetworkNone || len(o.Spec.AllowHosts) > 0 || o.Spec.Driver == DriverProcess
+	return o.Spec.reach() != NetworkNone || o.Spec.Driver == DriverProcess
 }
 
 // CheckForge refuses a run that is to push its changes and has no grant that would let it.

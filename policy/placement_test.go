@@ -8,6 +8,9 @@ import (
 	"pgregory.net/rapid"
 )
 
+// Select returns the best executor that can start the run now, by a look at every one.
+func (f *Fleet) Select(n *Need) (Choice, bool) { return f.best(f.choices, n, obstacle.none) }
+
 func TestEachRejectionNamesItsConstraint(t *testing.T) {
 	for _, c := range []struct {
 		constraint, detail string

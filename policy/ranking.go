@@ -96,9 +96,6 @@ func (f *Fleet) best(among iter.Seq[Choice], n *Need, accept func(obstacle) bool
 	return best.Choice, best.Host != nil
 }
 
-// Select returns the best executor that can start the run now.
-func (f *Fleet) Select(n *Need) (Choice, bool) { return f.best(f.choices, n, obstacle.none) }
-
 // Admit refuses a run that no executor could take, however long it waited.
 func (f *Fleet) Admit(n *Need) error {
 	for c := range f.choices {

@@ -289,8 +289,8 @@ func (o *Outcome) File(name string) (File, bool) {
 func (o *Outcome) Check() error {
 	o.Reason, o.Refused, o.Image = Note(o.Reason), Note(o.Refused), Note(o.Image)
 	o.Pushed, o.PullRequest = Note(o.Pushed), Note(o.PullRequest)
-	const mostFiles, mostBlocked = 3, 32
-	o.Blocked = o.Blocked[:min(len(o.Blocked), mostBlocked)]
+	const mostFiles = 3
+	o.Blocked = o.Blocked[:min(len(o.Blocked), MaxBlocked)]
 	for i, b := range o.Blocked {
 		o.Blocked[i].Host, o.Blocked[i].Fix = Note(b.Host), Note(b.Fix)
 	}

@@ -27,7 +27,7 @@ func (n *Need) shape() shape {
 }
 
 // vacancies is the hosts that have a free slot, indexed for one pass over the queue. It makes the
-// choices that Select would, without a look at every executor for every run.
+// choices that Explain ranks first, without a look at every executor for every run.
 type vacancies struct {
 	fleet  *Fleet
 	slots  int

@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/cloopd/cloopd/drivers/host"
 )
 
 const (
@@ -27,11 +29,10 @@ func PendingInvite(path string) (string, error) {
 
 // SpendInvite deletes the InviteFile once the node answers, which it does only as a member.
 func SpendInvite(ctx context.Context, path string) {
-	for ctx.Err() == nil {
+	for ok := true; ok; ok = host.Sleep(ctx, 50*time.Millisecond) {
 		if Answers(ctx, path) && os.RemoveAll(filepath.Join(path, InviteFile)) == nil {
 			return
 		}
-		time.Sleep(50 * time.Millisecond)
 	}
 }
 

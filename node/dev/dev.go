@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/host"
 	"github.com/cloopd/cloopd/node/api"
 	"github.com/cloopd/cloopd/node/client"
 	"github.com/cloopd/cloopd/node/datadir"
@@ -170,9 +171,7 @@ func (m *Mesh) await(ok func() bool) error {
 		if time.Since(began) > time.Minute {
 			return errors.New("the dev mesh did not form within a minute")
 		}
-		select {
-		case <-time.After(2*time.Millisecond + time.Since(began)/20):
-		case <-m.ctx.Done():
+		if !host.Sleep(m.ctx, 2*time.Millisecond+time.Since(began)/20) {
 			return context.Cause(m.ctx)
 		}
 	}
