@@ -196,6 +196,7 @@ func TestKeysRotate(t *testing.T) {
 	a.CLI("audit", "export", "trail").OK()
 	rig.Contains(t, a.CLI("audit", "verify", "trail", "--json").OK(), m.Status().Mesh)
 	a.Stop()
+	m.Settle()
 	use(m.Node("b"))
 
 	a.Up()
