@@ -26,7 +26,7 @@ test:
 	go test -count=1 -p 2 $(TESTFLAGS) $$(go list ./... | grep -v -e /test/chaos -e /test/kubernetes)
 
 # The same with the race detector, in the daemons too. It needs a C compiler. A container's init is the binary, which must be static.
-RACE := -race -tags netgo,osusergo -ldflags -extldflags=-static
+RACE := -race -tags netgo,osusergo -ldflags "-linkmode=external -extldflags=-static"
 race:
 	CGO_ENABLED=1 go build $(RACE) -o bin/race/cloopd ./cmd/cloopd
 	GORACE=atexit_sleep_ms=0 CLOOPD_TEST_BINARY=$(CURDIR)/bin/race/cloopd $(MAKE) test CGO_ENABLED=1 TESTFLAGS='$(RACE) -parallel 3 -timeout 60m'
