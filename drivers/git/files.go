@@ -102,3 +102,26 @@ func create(root *os.Root, e Entry, content io.Reader) error {
 	_, err = io.Copy(file, content)
 	return errors.Join(err, file.Close())
 }
+
+// Sync flushes a file or a folder to disk.
+func Sync(name string) error {
+	file, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
+}
+
+// CappedWriter passes on Left bytes at most, and then fails with ErrTooLarge.
+type CappedWriter struct {
+	W io.Writer
+	// Left is negative once the cap has been passed.
+	Left int64
+}
+
+func (c *CappedWriter) Write(p []byte) (int, error) {
+	if c.Left -= int64(len(p)); c.Left < 0 {
+		return 0, ErrTooLarge
+	}
+	return c.W.Write(p)
+}

@@ -121,3 +121,18 @@ func (p *plan) small() ([]byte, error) {
 	h.Write(pack.Bytes())
 	return h.Sum(pack.Bytes()), nil
 }
+
+const packIndexMagic = "\xfftOc\x00\x00\x00\x02"
+
+// parsePackIndex returns the objects that a pack's index lists, or none if it is not of version 2.
+func parsePackIndex(f Format, data []byte) (ids []ID) {
+	const names = len(packIndexMagic) + 256*4 // past the fan-out table, whose last entry is the count
+	if len(data) < names || string(data[:len(packIndexMagic)]) != packIndexMagic {
+		return nil
+	}
+	table := string(data[names:])
+	for n := binary.BigEndian.Uint32(data[names-4:]); n > 0 && len(table) >= f.size(); n-- {
+		ids, table = append(ids, ID(table[:f.size()])), table[f.size():]
+	}
+	return ids
+}

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"compress/zlib"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -99,29 +98,6 @@ func (q *Quarantine) Import() error {
 	return nil
 }
 
-// Sync flushes a file or a folder to disk.
-func Sync(name string) error {
-	file, err := os.Open(name)
-	if err != nil {
-		return err
-	}
-	return errors.Join(file.Sync(), file.Close())
-}
-
-// CappedWriter passes on Left bytes at most, and then fails with ErrTooLarge.
-type CappedWriter struct {
-	W io.Writer
-	// Left is negative once the cap has been passed.
-	Left int64
-}
-
-func (c *CappedWriter) Write(p []byte) (int, error) {
-	if c.Left -= int64(len(p)); c.Left < 0 {
-		return 0, ErrTooLarge
-	}
-	return c.W.Write(p)
-}
-
 // packed returns the objects in the quarantine's packs, from the indexes that git made of them.
 func (q *Quarantine) packed() (map[ID]bool, error) {
 	ids := map[ID]bool{}
@@ -139,21 +115,6 @@ func (q *Quarantine) packed() (map[ID]bool, error) {
 		}
 	}
 	return ids, err
-}
-
-const packIndexMagic = "\xfftOc\x00\x00\x00\x02"
-
-// parsePackIndex returns the objects that a pack's index lists, or none if it is not of version 2.
-func parsePackIndex(f Format, data []byte) (ids []ID) {
-	const names = len(packIndexMagic) + 256*4 // past the fan-out table, whose last entry is the count
-	if len(data) < names || string(data[:len(packIndexMagic)]) != packIndexMagic {
-		return nil
-	}
-	table := string(data[names:])
-	for n := binary.BigEndian.Uint32(data[names-4:]); n > 0 && len(table) >= f.size(); n-- {
-		ids, table = append(ids, ID(table[:f.size()])), table[f.size():]
-	}
-	return ids
 }
 
 // AddLoose takes in a loose object of at most limit bytes under the name that
