@@ -35,7 +35,10 @@ const (
 	boxSuffix     = ".box"
 )
 
-func keyOf(entry string) string { return strings.TrimSuffix(entry, filepath.Ext(entry)) }
+// keyOf returns the attempt that an entry belongs to. A file that save has yet to rename starts with a dot.
+func keyOf(entry string) string {
+	return strings.TrimPrefix(strings.TrimSuffix(entry, filepath.Ext(entry)), ".")
+}
 
 func (r *record) id() mesh.AttemptID {
 	return mesh.AttemptID{Run: r.Run.ID, Number: len(r.Run.Attempts)}
@@ -50,10 +53,11 @@ func (e *Executor) save(r *record, durably bool) error {
 	if err != nil {
 		return err
 	}
-	path := filepath.Join(e.dir, store.Key(r.id())+recordSuffix)
+	suffix := recordSuffix
 	if r.Outcome != nil {
-		path = keyOf(path) + outcomeSuffix
+		suffix = outcomeSuffix
 	}
+	path := filepath.Join(e.dir, store.Key(r.id())+suffix)
 	if durably {
 		return renameio.WriteFile(path, data, 0o600, renameio.WithTempDir(e.dir))
 	}

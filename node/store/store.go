@@ -187,7 +187,7 @@ func (s *Store) fromAny(ctx context.Context, what string, holders []policy.NodeI
 		}
 	}
 	var failures []string
-	for _, id := range append(append(order[0], order[1]...), order[2]...) {
+	for _, id := range slices.Concat(order[:]...) {
 		alive, cancel := s.mesh.WhileAlive(ctx, id)
 		err := try(alive, id)
 		if cancel(); err == nil || ctx.Err() != nil {
