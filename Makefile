@@ -19,17 +19,18 @@ build:
 	$(BUILD) -o bin/cloopd ./cmd/cloopd
 
 demo: build
-	bin/cloopd dev -- sh -c 'echo "hello from node $$CLOOP_NODE"; git log -1 --oneline'
+	bin/cloopd dev -- sh -c 'echo "hello from node $$CLOOP_NODE"; git log -1 --oneline 2>/dev/null || true'
 
 # The black-box tests build the binary, which the test cache does not see. Most of their time is spent waiting.
 test:
 	go test -count=1 -p 2 $(TESTFLAGS) $$(go list ./... | grep -v -e /test/chaos -e /test/kubernetes)
 
 # The same with the race detector, in the daemons too. It needs a C compiler. A container's init is the binary, which must be static.
+# A binary with cgo cannot change the capabilities of all its threads, so one test is left out.
 RACE := -race -tags netgo,osusergo -ldflags "-linkmode=external -extldflags=-static"
 race:
 	CGO_ENABLED=1 go build $(RACE) -o bin/race/cloopd ./cmd/cloopd
-	GORACE=atexit_sleep_ms=0 CLOOPD_TEST_BINARY=$(CURDIR)/bin/race/cloopd $(MAKE) test CGO_ENABLED=1 TESTFLAGS='$(RACE) -parallel 3 -timeout 60m'
+	GORACE=atexit_sleep_ms=0 CLOOPD_TEST_BINARY=$(CURDIR)/bin/race/cloopd $(MAKE) test CGO_ENABLED=1 TESTFLAGS='$(RACE) -skip OnlyTheShimOfADirectRun -parallel 3 -timeout 60m'
 
 # One real cluster serves the conformance suite and the black-box tests. It needs root, and has no way out.
 test-kubernetes: build

@@ -46,7 +46,9 @@ func KeepOnlyNetAdmin() error {
 
 // apply sets those of every thread.
 func (c *capabilities) apply(purpose string) error {
-	if _, _, errno := syscall.AllThreadsSyscall(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&c.header)), uintptr(unsafe.Pointer(&c.sets[0])), 0); errno != 0 {
+	if _, _, errno := syscall.AllThreadsSyscall(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&c.header)), uintptr(unsafe.Pointer(&c.sets[0])), 0); errno == syscall.ENOTSUP {
+		return fmt.Errorf("%s: a cloopd that was built with cgo cannot; build it with CGO_ENABLED=0", purpose)
+	} else if errno != 0 {
 		return fmt.Errorf("%s: %w", purpose, errno)
 	}
 	return nil

@@ -102,7 +102,7 @@ func remedy() string {
 	}
 	switch {
 	case errors.Is(unix.MountSetattr(-1, "", 0, &unix.MountAttr{}), unix.ENOSYS):
-		return "the sandbox needs Linux 5.12 or later"
+		return "the sandbox needs Linux 5.12 or later, and does not work under an emulator such as qemu-user"
 	case sysctl("user.max_user_namespaces") == "0":
 		return "allow user namespaces with `sysctl user.max_user_namespaces=15000`"
 	case sysctl("kernel.unprivileged_userns_clone") == "0":

@@ -14,6 +14,9 @@ import (
 // QuorumWait is how long a request waits for a leader on a fast network: an election or two.
 const QuorumWait = 2500 * time.Millisecond
 
+// electionWaits is how many times over it waits while a quorum of the voters answers.
+const electionWaits = 4
+
 // rollCallWait is how long a roll call waits for an answer on a fast network.
 const rollCallWait = 300 * time.Millisecond
 
@@ -37,14 +40,22 @@ func Ask[Req, Resp any](ctx context.Context, m *Mesh, method Method[Req, Resp], 
 	if !errors.Is(err, errNoLeader) {
 		return resp, err
 	}
-	if missing, quorum := rollCall(); !quorum && time.Since(start) < QuorumWait+rollCallWait {
-		return resp, quorumRefusal(missing, sent)
+	missing, quorum := rollCall()
+	if !quorum && time.Since(start) < QuorumWait+rollCallWait {
+		return resp, quorumRefusal(missing, quorum, sent)
 	}
-	resp, resent, err := ask(ctx, m, method, req, start)
-	if errors.Is(err, errNoLeader) {
-		err = m.noQuorum(ctx, sent || resent)
+	// While enough voters answer there is an election, which takes longer on busy machines.
+	for range electionWaits {
+		var resent bool
+		if resp, resent, err = ask(ctx, m, method, req, start); !errors.Is(err, errNoLeader) {
+			return resp, err
+		}
+		sent, start = sent || resent, time.Now()
+		if missing, quorum = m.missingVoters(ctx); !quorum {
+			break
+		}
 	}
-	return resp, err
+	return resp, quorumRefusal(missing, quorum, sent)
 }
 
 // Insist is Ask for as long as ctx lasts.
@@ -80,7 +91,8 @@ func Read[Req, Resp any](ctx context.Context, m *Mesh, method Method[Query[Req],
 			return resp, err
 		}
 	}
-	return resp, m.noQuorum(ctx, false)
+	missing, quorum := m.missingVoters(ctx)
+	return resp, quorumRefusal(missing, quorum, false)
 }
 
 // ask gives up once no leader has answered for QuorumWait since start. Sent says whether one may have got the request.
@@ -176,14 +188,9 @@ func (m *Mesh) missingVoters(ctx context.Context) (missing []string, quorum bool
 	return missing, 2*len(missing) < len(present)
 }
 
-func (m *Mesh) noQuorum(ctx context.Context, sent bool) error {
-	missing, _ := m.missingVoters(ctx)
-	return quorumRefusal(missing, sent)
-}
-
-func quorumRefusal(missing []string, sent bool) error {
+func quorumRefusal(missing []string, quorum, sent bool) error {
 	refusal := policy.Refuse(policy.Unavailable, "the mesh has no leader at the moment").Hint("cloopd status")
-	if len(missing) > 0 {
+	if !quorum {
 		refusal = policy.Refuse(policy.Unavailable, "the mesh has no quorum: no answer from %s", strings.Join(missing, ", ")).Hint(QuorumAdvice)
 	}
 	if sent {

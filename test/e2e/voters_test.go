@@ -29,7 +29,8 @@ func TestPromoteAndDemote(t *testing.T) {
 	a.CLI("node", "demote", "a").Exits(1, "only voter")
 	a.CLI("node", "promote", "b").Exits(0, "standby")
 	a.CLI("node", "promote", "c").Exits(0, "voter")
-	equal(t, "roles and tolerance", []any{roles(m), m.Status().Tolerates}, []any{"vvv", 1})
+	equal(t, "roles", roles(m), "vvv")
+	rig.Eventually(t, "one failure is tolerated", func() bool { return m.Status().Tolerates == 1 })
 
 	c.PowerOff()
 	awaitHealth(m, c, policy.Unreachable)
