@@ -7,7 +7,7 @@ PLATFORMS := linux/amd64 linux/arm64 linux/arm darwin/amd64 darwin/arm64
 FAULTS ?= 20
 SEED ?= 1
 SOAK ?= 30m
-BENCH ?= Submit|Throughput|Logs|StartUp|Idle|WarmRun|Plan|LeaderLoss|NoQuorum
+BENCH ?= Submit|Throughput|Logs|StartUp|Idle|WarmRun|LeaderLoss|NodeLoss|Run|Bulk|Scan
 FUZZTIME ?= 10s
 TESTFLAGS ?= -parallel 6 -timeout 20m
 
@@ -43,8 +43,13 @@ chaos:
 soak:
 	go test -count=1 -v -timeout 0 ./test/chaos -run Soak -soak $(SOAK) -seed $(SEED)
 
+# BENCH has the starts of benchmarks' names. Those in test/bench take their own samples.
+measure = CLOOPD_TEST_BINARY=$(CURDIR)/bin/cloopd go test -timeout 0 $(1) -run '^$$' -bench '^Benchmark($(BENCH))' -benchtime $(2)
 bench: build
-	CLOOPD_TEST_BINARY=$(CURDIR)/bin/cloopd go test -timeout 0 ./test/bench -run '^$$' -bench '$(BENCH)' -benchtime 1x
+	$(call measure,./test/bench,1x)
+	$(call measure,./test/containers,21x)
+	$(call measure,./transport,2s)
+	$(call measure,./node/gitproxy/pack,5x)
 
 fuzz:
 	@set -e; for package in $$(go list ./...); do \

@@ -9,6 +9,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -128,6 +129,9 @@ func exists(path string) bool {
 
 func (c *cli) send(ctx context.Context, repo *checkout.Repo, r *runFlags) (snapshot *checkout.Snapshot, err error) {
 	defer c.doing("sending the checkout")()
+	// The collector waits for the heap to double, so this spares most snapshots a collection. Untouched, it takes no memory.
+	headroom := make([]byte, 8<<20)
+	defer runtime.KeepAlive(headroom)
 	var have []string
 	var both errgroup.Group
 	both.Go(func() (err error) {

@@ -40,7 +40,12 @@ type listing struct {
 
 // list lists the working tree. included tells the ignored and credential-like files to bring too; it may be nil.
 func (r *Repo) list(ctx context.Context, root *os.Root, included func(path string) bool) (listing, error) {
-	var tracked, untracked, ignored []file
+	// The index is read first, so that the two walks of the tree, which take far longer, run side by side.
+	tracked, err := r.listTracked(ctx)
+	if err != nil {
+		return listing{}, err
+	}
+	var untracked, ignored []file
 	var group errgroup.Group
 	group.Go(func() (err error) {
 		untracked, err = r.listOthers(ctx, func(string) bool { return true })
@@ -52,10 +57,7 @@ func (r *Repo) list(ctx context.Context, root *os.Root, included func(path strin
 			return err
 		})
 	}
-	group.Go(func() (err error) {
-		tracked, err = r.listTracked(ctx)
-		return err
-	})
+	group.Go(func() error { return r.look(ctx, tracked) })
 	if err := group.Wait(); err != nil {
 		return listing{}, err
 	}
@@ -93,11 +95,7 @@ func (r *Repo) listTracked(ctx context.Context) ([]file, error) {
 	if err != nil {
 		return nil, err
 	}
-	files, err := parseStage(out)
-	if err != nil {
-		return nil, err
-	}
-	return files, r.look(ctx, files)
+	return parseStage(out)
 }
 
 // parseStage reads records of the form "TAG MODE ID STAGE\tPATH". Of a path in conflict it keeps our side.
