@@ -39,6 +39,7 @@ func newMachine(t *testing.T, node *rig.Node, host *netlab.Host) *machine {
 	m := &machine{Node: node, t: t, host: host}
 	node.Listen, node.Launch = "", m.launch
 	m.newBoot()
+	host.Sh("sysctl -qw net.ipv4.ip_forward=1") // for runs with --direct
 	t.Cleanup(m.killAll)
 	return m
 }

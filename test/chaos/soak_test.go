@@ -66,7 +66,7 @@ func newSundries(c *cluster) *sundries {
 		s.succeeded[flags] = new(atomic.Int64)
 	}
 	a := c.machines[0]
-	a.CLI("secret", "set", "TOKEN").Input("a value to keep from the logs").OK()
+	a.CLI("secret", "add", "TOKEN", "--kind", "env").Input("a value to keep from the logs").OK()
 	a.CLI("secret", "grant", "TOKEN", "--project", "secrets").OK()
 	return s
 }
