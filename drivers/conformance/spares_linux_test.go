@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -17,6 +18,7 @@ import (
 func TestSpareShims(t *testing.T) {
 	t.Parallel()
 	b, spares := sandboxBed(t, sandbox.Config{}), new(shim.Spares)
+	mapped := map[int][]int{} // by shim, the bytes of its private mappings that can be written, during each run
 	// run returns the shim that served a job, and how many descriptors that had meanwhile.
 	run := func(project string, job drivers.Job) (pid, descriptors int) {
 		job.Argv = sh(`ls -A /tmp ~ . | grep -c left; echo "$ONCE"; touch /tmp/left ~/left left; echo ready; exec sleep 600`)
@@ -32,6 +34,12 @@ func TestSpareShims(t *testing.T) {
 		must(t, syscall.FcntlFlock(exit.Fd(), syscall.F_GETLK, &lock))
 		open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", lock.Pid))
 		must(t, err)
+		var pages int
+		statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", lock.Pid))
+		must(t, err)
+		_, err = fmt.Sscan(strings.Fields(string(statm))[5], &pages)
+		must(t, err)
+		mapped[int(lock.Pid)] = append(mapped[int(lock.Pid)], pages*os.Getpagesize())
 		must(t, h.Signal(syscall.SIGTERM))
 		if got := a.wait().stdout; len(job.Env) == 0 && got != "0\n\nready\n" {
 			t.Errorf("the box is not new: %q", got)
@@ -46,10 +54,15 @@ func TestSpareShims(t *testing.T) {
 		most = max(most, descriptors)
 		return served[pid] == 10
 	})
-	for range 51 {
-		pid, _ := run("q", drivers.Job{})
-		if served[pid]++; served[pid] > 50 {
-			t.Error("a shim serves without end, and its address space grows with each run")
+	for _, sizes := range mapped {
+		steps := 0 // the runtime takes memory now and then, and a leak at every run
+		for i := 1; i < len(sizes); i++ {
+			if sizes[i]-sizes[i-1] >= 1<<20 {
+				steps++
+			}
+		}
+		if len(sizes) >= 10 && steps == len(sizes)-1 {
+			t.Errorf("a shim's address space grows with each run: %v", sizes)
 		}
 	}
 	if most > 20 {

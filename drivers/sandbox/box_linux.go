@@ -9,11 +9,13 @@ import (
 	"path/filepath"
 	"slices"
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cloopd/cloopd/drivers"
 	"github.com/cloopd/cloopd/drivers/host"
+	"github.com/cloopd/cloopd/drivers/internal/rawfd"
 	"github.com/cloopd/cloopd/drivers/network"
 )
 
@@ -22,6 +24,8 @@ type box struct {
 	line
 	plan plan
 	pid  int
+	// inboxAt is the address, in init, at which keepers get their commands.
+	inboxAt uintptr
 }
 
 // Launch makes, from the shim, the box that Prepare planned.
@@ -33,15 +37,11 @@ func Launch(encoded []byte, files drivers.Files) (drivers.Box, error) {
 	return launch(p, files)
 }
 
-func launch(p plan, files drivers.Files) (drivers.Box, error) {
+func launch(p plan, files drivers.Files) (_ drivers.Box, err error) {
 	if files.TTY {
 		if err := p.addTerminal(files.Stdin); err != nil {
 			return nil, err
 		}
-	}
-	inbox, err := newInbox()
-	if err != nil {
-		return nil, err
 	}
 	fds := descriptors{files: files}
 	fds.cgroups, err = p.openCgroups()
@@ -56,20 +56,18 @@ func launch(p plan, files drivers.Files) (drivers.Box, error) {
 	}
 	if p.Door != nil {
 		var line *os.File
-		if line, fds.door, err = socketPair(); err != nil {
+		if line, fds.door, err = rawfd.SocketPair(); err != nil {
 			return nil, err
 		}
 		defer unix.Close(fds.door)
 		go serveDoor(line, filepath.Join(p.Dir, p.Door.Socket))
 	}
 	b := &box{plan: p}
-	if b.control, fds.control, err = socketPair(); err != nil {
+	if b.control, fds.control, err = rawfd.SocketPair(); err != nil {
 		return nil, err
 	}
-	if raw, err := b.control.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { fds.shim = int(fd) }) // it is open
-	}
-	b.script = newScript(p, fds, inbox)
+	rawfd.With(b.control, func(fd int) { fds.shim = fd })
+	b.script = newScript(p, fds)
 	err = b.fork()
 	unix.Close(fds.control)
 	if err == nil {
@@ -157,8 +155,17 @@ func (p *plan) workspace() (source string) {
 	return source
 }
 
+// fork starts init. The inbox is mapped only for init to inherit, so that a shim can make any number of boxes.
 func (b *box) fork() error {
+	memory, err := unix.Mmap(-1, 0, inboxSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
+	if err != nil {
+		return fmt.Errorf("reserve memory: %w", err)
+	}
+	b.inboxAt = uintptr(unsafe.Pointer(&memory[0]))
+	b.script.inbox = unsafe.Slice((*uintptr)(unsafe.Pointer(&memory[0])), inboxSize/wordSize)
 	pid, errno := b.script.fork()
+	b.script.inbox = nil
+	_ = unix.Munmap(memory) // it is mapped
 	if errno != 0 {
 		return fmt.Errorf("make namespaces: %w", errno)
 	}

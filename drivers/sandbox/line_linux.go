@@ -17,19 +17,6 @@ type line struct {
 	script  *script
 }
 
-// socketPair returns the shim's end of a new line, and the other.
-func socketPair() (ours *os.File, theirs int, err error) {
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, -1, err
-	}
-	if err := unix.SetNonblock(pair[0], true); err != nil {
-		closeAll(pair[:])
-		return nil, -1, err
-	}
-	return os.NewFile(uintptr(pair[0]), "box"), pair[1], nil
-}
-
 func closeAll(fds []int) {
 	for _, fd := range fds {
 		unix.Close(fd)

@@ -28,7 +28,7 @@ type script struct {
 	making, child, shedding span
 	// A session has a keeper, whose child is the guest.
 	keeper, guest span
-	// image is the workload's command. A keeper reads its own into its copy of inbox.
+	// image is the workload's command. A keeper reads its own into its copy of inbox, which is nil in the shim.
 	image, inbox []uintptr
 	childrenFile uintptr
 	control      uintptr
@@ -54,8 +54,8 @@ func (s *script) part(write func()) span {
 	return span{from, len(s.calls)}
 }
 
-func newScript(p plan, fds descriptors, inbox []uintptr) *script {
-	s := &script{control: uintptr(fds.control), allSignals: math.MaxUint64, image: newImage(p.Command, 0), inbox: inbox}
+func newScript(p plan, fds descriptors) *script {
+	s := &script{control: uintptr(fds.control), allSignals: math.MaxUint64, image: newImage(p.Command, 0)}
 	s.making = s.part(func() {
 		s.to("wait for the shim", "")
 		s.call(unix.SYS_CLOSE, uintptr(fds.shim))

@@ -6,24 +6,15 @@ import (
 	"os"
 	"syscall"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/internal/rawfd"
 )
 
 // inboxSize holds the image of the largest command that the kernel runs by default.
 const inboxSize = 4 << 20
-
-// newInbox reserves the addresses at which keepers get their commands. The shim never touches the memory, and keeps it for life.
-func newInbox() ([]uintptr, error) {
-	memory, err := unix.Mmap(-1, 0, inboxSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
-	if err != nil {
-		return nil, fmt.Errorf("reserve memory: %w", err)
-	}
-	return unsafe.Slice((*uintptr)(unsafe.Pointer(&memory[0])), inboxSize/wordSize), nil
-}
 
 // session is the shim's line to the keeper of a further command.
 type session struct {
@@ -33,7 +24,7 @@ type session struct {
 
 // Exec implements drivers.Execer.
 func (b *box) Exec(argv, env []string, files drivers.Files) (drivers.Box, error) {
-	image := bytesOf(newImage(b.plan.Command.Beside(argv, env), uintptr(unsafe.Pointer(&b.script.inbox[0]))))
+	image := bytesOf(newImage(b.plan.Command.Beside(argv, env), b.inboxAt))
 	if len(image) > inboxSize {
 		return nil, fmt.Errorf("the command and its environment: %w", unix.E2BIG)
 	}
@@ -47,7 +38,7 @@ func (b *box) Exec(argv, env []string, files drivers.Files) (drivers.Box, error)
 	if err != nil {
 		return nil, err
 	}
-	ours, theirs, err := socketPair()
+	ours, theirs, err := rawfd.SocketPair()
 	if err != nil {
 		return nil, err
 	}

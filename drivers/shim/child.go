@@ -5,10 +5,10 @@ import (
 	"io"
 	"net"
 	"os"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cloopd/cloopd/drivers/internal/rawfd"
 	"github.com/cloopd/cloopd/drivers/internal/reexec"
 )
 
@@ -17,8 +17,6 @@ import (
 type child struct {
 	process *os.Process
 	control *net.UnixConn
-	// served counts the attempts that it has been passed.
-	served int
 }
 
 // The files of an attempt, in the order in which they are passed.
@@ -35,20 +33,14 @@ const (
 const fdControl = 3
 
 func newChild(name, label string) (*child, error) {
-	syscall.ForkLock.RLock()
-	ends, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
-	if err == nil {
-		syscall.CloseOnExec(ends[0])
-		syscall.CloseOnExec(ends[1])
-	}
-	syscall.ForkLock.RUnlock()
+	ours, fd, err := rawfd.SocketPair()
 	if err != nil {
-		return nil, os.NewSyscallError("socketpair", err)
+		return nil, err
 	}
-	theirs := os.NewFile(uintptr(ends[1]), "control")
+	theirs := os.NewFile(uintptr(fd), "control")
 	defer theirs.Close()
 	c := new(child)
-	if c.control, err = unixConn(os.NewFile(uintptr(ends[0]), "control")); err != nil {
+	if c.control, err = unixConn(ours); err != nil {
 		return nil, err
 	}
 	if c.process, err = reexec.Start(name, label, theirs); err != nil {
@@ -69,10 +61,9 @@ func unixConn(socket *os.File) (*net.UnixConn, error) {
 }
 
 func (c *child) pass(files [fileCount]*os.File) error {
-	c.served++
 	var fds []int
 	for _, f := range files {
-		withFD(f, func(fd uintptr) { fds = append(fds, int(fd)) })
+		rawfd.With(f, func(fd int) { fds = append(fds, fd) })
 	}
 	_, _, err := c.control.WriteMsgUnix([]byte{0}, unix.UnixRights(fds...), nil)
 	return err

@@ -5,9 +5,8 @@ import (
 	"os"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/internal/rawfd"
 )
 
 // endOfText is the key that ends a terminal's input at the start of a line, and else flushes the line.
@@ -59,9 +58,7 @@ func (in *input) close() {
 
 func (in *input) resize(rows, cols uint16) {
 	if in.terminal {
-		withFD(in.file, func(fd uintptr) {
-			_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: rows, Col: cols}) // fails only once it is hung up
-		})
+		rawfd.Resize(in.file, rows, cols)
 		if box, ok := in.box.(drivers.Resizer); ok {
 			box.Resized()
 		}

@@ -15,4 +15,4 @@ func sleepUntil(t time.Duration) error {
 }
 
 // widen does nothing: pipes here grow by themselves.
-func widen(uintptr) {}
+func widen(int) {}

@@ -26,6 +26,6 @@ func sleepUntil(t time.Duration) error {
 }
 
 // widen lets a busy pipe carry a whole frame for each read, if the user's quota allows.
-func widen(pipe uintptr) {
-	_, _ = unix.FcntlInt(pipe, unix.F_SETPIPE_SZ, spool.MaxPayload)
+func widen(pipe int) {
+	_, _ = unix.FcntlInt(uintptr(pipe), unix.F_SETPIPE_SZ, spool.MaxPayload)
 }

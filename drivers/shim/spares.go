@@ -12,9 +12,6 @@ import (
 // linger is how long a shim waits for another attempt.
 const linger = 500 * time.Millisecond
 
-// maxServed bounds the attempts of one shim. Each leaves it some megabytes of address space, of which a 32-bit one would run out.
-const maxServed = 50
-
 // Spares has the shims whose attempt has just ended. Starting one is a quarter of a short run's cost, so a
 // caller's next run in a project takes one over. Its box is new. The zero value is ready for use.
 type Spares struct {

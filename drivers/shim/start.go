@@ -62,7 +62,7 @@ func (s *Spares) Start(ctx context.Context, d drivers.Driver, job drivers.Job, g
 	}
 	h := newHandle(d, job.Dir, job.Log, conn)
 	go func() {
-		if h.follow(); o.Stay && h.err == nil && shim.served < maxServed && shim.ready() {
+		if h.follow(); o.Stay && h.err == nil && shim.ready() {
 			s.keep(group, shim)
 		} else {
 			shim.dismiss()

@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cloopd/cloopd/drivers/internal/rawfd"
 	"github.com/cloopd/cloopd/drivers/spool"
 )
 
@@ -35,14 +36,14 @@ func (s *streams) pump(kind spool.Kind, stream *os.File) {
 		n, err := stream.Read(buf)
 		emit(buf[:n])
 		if errors.Is(err, os.ErrDeadlineExceeded) {
-			withFD(stream, func(fd uintptr) { drain(int(fd), buf, emit) })
+			rawfd.With(stream, func(fd int) { drain(fd, buf, emit) })
 		}
 		if err != nil {
 			return
 		}
 		if n == len(buf) && n < spool.MaxPayload {
 			buf = make([]byte, spool.MaxPayload)
-			withFD(stream, widen)
+			rawfd.With(stream, widen)
 		}
 	}
 }

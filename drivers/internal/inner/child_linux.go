@@ -12,12 +12,12 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
 
 	"github.com/cloopd/cloopd/drivers"
 	"github.com/cloopd/cloopd/drivers/internal/door"
 	"github.com/cloopd/cloopd/drivers/internal/proctable"
+	"github.com/cloopd/cloopd/drivers/internal/rawfd"
 	"github.com/cloopd/cloopd/drivers/sandbox"
 )
 
@@ -82,17 +82,9 @@ func spawn(o Order, out *replies, p *pod) (*child, drivers.Exit) {
 // connect returns the command's standard files, and keeps their other ends.
 func (c *child) connect(o Order) ([]*os.File, error) {
 	if o.Terminal != nil {
-		blocking, terminal, err := pty.Open()
-		if err != nil {
-			return nil, fmt.Errorf("open a terminal: %w", err)
-		}
-		defer blocking.Close()
-		if c.stdin, err = duplicate(blocking); err != nil {
-			return nil, err
-		}
-		c.outputs = []*os.File{c.stdin}
-		setSize(c.stdin, *o.Terminal)
-		return []*os.File{terminal, terminal, terminal}, nil
+		master, terminal, err := rawfd.OpenTerminal(o.Terminal.Rows, o.Terminal.Cols)
+		c.stdin, c.outputs = master, []*os.File{master}
+		return []*os.File{terminal, terminal, terminal}, err
 	}
 	theirs, errs := make([]*os.File, 3), make([]error, 3)
 	if o.Stdin {
@@ -124,12 +116,6 @@ func search(command drivers.Command, attr *syscall.ProcAttr) (pid int, err error
 		}
 	}
 	return 0, cmp.Or(denied, error(unix.ENOENT))
-}
-
-func setSize(terminal *os.File, s size) {
-	withFD(terminal, func(fd int) {
-		_ = unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: s.Rows, Col: s.Cols}) // fails only once it is hung up
-	})
 }
 
 func pump(output *os.File, k kind, out *replies) {

@@ -6,8 +6,6 @@ import (
 	"os"
 	"strings"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 )
 
 // readLine returns a small file's content without the space around it, or "".
@@ -20,23 +18,6 @@ func readLine(path string) string {
 func IDOf(info os.FileInfo) FileID {
 	st := info.Sys().(*syscall.Stat_t)
 	return FileID{uint64(st.Dev), st.Ino} //nolint:unconvert // not on every system
-}
-
-// withFD calls use with f's descriptor, unless f is nil or closed. Unlike Fd, it leaves f pollable.
-func withFD(f syscall.Conn, use func(fd int)) {
-	if raw, err := f.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { use(int(fd)) })
-	}
-}
-
-// duplicate returns a copy of f on which Close ends a pending call.
-func duplicate(f *os.File) (*os.File, error) {
-	fd, err := unix.FcntlInt(f.Fd(), unix.F_DUPFD_CLOEXEC, 0)
-	if err != nil {
-		return nil, os.NewSyscallError("dup", err)
-	}
-	_ = unix.SetNonblock(fd, true) // where it fails, nothing blocks
-	return os.NewFile(uintptr(fd), f.Name()), nil
 }
 
 // Open opens the program that serves as a box's init: the given one, or else the running one.

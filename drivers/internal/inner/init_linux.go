@@ -16,6 +16,7 @@ import (
 
 	"github.com/cloopd/cloopd/drivers"
 	"github.com/cloopd/cloopd/drivers/host"
+	"github.com/cloopd/cloopd/drivers/internal/rawfd"
 	"github.com/cloopd/cloopd/drivers/internal/reexec"
 )
 
@@ -204,6 +205,6 @@ func (c *child) handle(k kind, payload []byte) {
 	case k == kindSignal && len(payload) == 1:
 		_ = unix.Kill(-c.pid, syscall.Signal(payload[0])) // it may have just ended
 	case k == kindResize && json.Unmarshal(payload, &s) == nil:
-		setSize(c.stdin, s)
+		rawfd.Resize(c.stdin, s.Rows, s.Cols)
 	}
 }

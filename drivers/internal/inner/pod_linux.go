@@ -18,6 +18,7 @@ import (
 
 	"github.com/cloopd/cloopd/drivers"
 	"github.com/cloopd/cloopd/drivers/host"
+	"github.com/cloopd/cloopd/drivers/internal/rawfd"
 	"github.com/cloopd/cloopd/drivers/internal/resume"
 	"github.com/cloopd/cloopd/drivers/internal/secretdir"
 	"github.com/cloopd/cloopd/drivers/internal/tree"
@@ -60,7 +61,7 @@ func servePod() {
 }
 
 func peerOf(conn *net.UnixConn) (pid int32) {
-	withFD(conn, func(fd int) {
+	rawfd.With(conn, func(fd int) {
 		if peer, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
 			pid = peer.Pid
 		}

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/cloopd/cloopd/drivers"
+	"github.com/cloopd/cloopd/drivers/internal/rawfd"
 )
 
 // streams is a box's own copy of the standard files that the shim gave it.
@@ -27,9 +28,9 @@ func takeStreams(files drivers.Files) (s streams, err error) {
 	info, err := files.Stdin.Stat()
 	s.input = s.terminal || err != nil || info.Mode()&os.ModeCharDevice == 0
 	var errs [3]error
-	s.stdin, errs[0] = duplicate(files.Stdin)
-	s.stdout, errs[1] = duplicate(files.Stdout)
-	s.stderr, errs[2] = duplicate(files.Stderr)
+	s.stdin, errs[0] = rawfd.Duplicate(files.Stdin)
+	s.stdout, errs[1] = rawfd.Duplicate(files.Stdout)
+	s.stderr, errs[2] = rawfd.Duplicate(files.Stderr)
 	if err = cmp.Or(errs[:]...); err != nil {
 		s.close()
 	}
@@ -39,7 +40,7 @@ func takeStreams(files drivers.Files) (s streams, err error) {
 // size returns that of the terminal, or nil if there is none.
 func (s streams) size() (found *size) {
 	if s.terminal {
-		withFD(s.stdout, func(fd int) {
+		rawfd.With(s.stdout, func(fd int) {
 			if w, err := unix.IoctlGetWinsize(fd, unix.TIOCGWINSZ); err == nil {
 				found = &size{w.Row, w.Col}
 			}
