@@ -10,7 +10,8 @@ import (
 	"github.com/cloopd/cloopd/policy"
 )
 
-// bundleHeader is what makes a pack a bundle that git itself can fetch from.
+// bundleHeader is what makes a pack a bundle that git itself can fetch from. Unlike the grammar in gitformat-bundle, git
+// needs no space after a prerequisite that has no comment. ReadBundle wants these very bytes, in stored bundles too.
 func bundleHeader(base, head ID) string {
 	version := "# v2 git bundle\n"
 	if base.Format() == SHA256 {

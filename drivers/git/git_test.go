@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -154,6 +155,14 @@ func FuzzParseTree(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestAManifestOfTextIsStoredAsItAlwaysWas(t *testing.T) {
+	id := SHA1.name("blob", nil)
+	text, err := json.Marshal(Manifest{Start: id, Base: id, Submodules: []string{"café"}, Exclude: "*.é\n"}.stored())
+	if want := fmt.Sprintf(`{"start":"%s","base":"%[1]s","submodules":["café"],"exclude":"*.é\n"}`, id); err != nil || string(text) != want {
+		t.Errorf("got %s, %v", text, err)
+	}
 }
 
 func FuzzParseCommit(f *testing.F) {

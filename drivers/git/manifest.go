@@ -1,11 +1,13 @@
 package git
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/cloopd/cloopd/policy"
 )
@@ -32,6 +34,38 @@ type Manifest struct {
 	Origin string `json:"origin,omitempty"`
 }
 
+// storedManifest is a Manifest as JSON, whose strings cannot hold what is not UTF-8, as a file's name can.
+type storedManifest struct {
+	Manifest
+	// Each of these is there only if its namesake is not text, and then stands for it.
+	RawSubmodules [][]byte `json:"raw_submodules,omitempty"`
+	RawExclude    []byte   `json:"raw_exclude,omitempty"`
+}
+
+func (m Manifest) stored() storedManifest {
+	s := storedManifest{Manifest: m}
+	if !utf8.ValidString(strings.Join(m.Submodules, "/")) {
+		for _, name := range m.Submodules {
+			s.RawSubmodules = append(s.RawSubmodules, []byte(name))
+		}
+	}
+	if !utf8.ValidString(m.Exclude) {
+		s.RawExclude = []byte(m.Exclude)
+	}
+	return s
+}
+
+func (s storedManifest) exact() Manifest {
+	if len(s.RawSubmodules) > 0 {
+		s.Submodules = nil
+	}
+	for _, name := range s.RawSubmodules {
+		s.Submodules = append(s.Submodules, string(name))
+	}
+	s.Exclude = cmp.Or(string(s.RawExclude), s.Exclude)
+	return s.Manifest
+}
+
 // CheckPush refuses a snapshot whose commits only the user's own checkout can turn into a branch.
 func (m Manifest) CheckPush() error {
 	if m.Start == m.Base {
@@ -47,7 +81,7 @@ func (db *DB) WriteManifest(m Manifest) (Manifest, error) {
 	if err != nil {
 		return m, err
 	}
-	text, err := json.Marshal(m)
+	text, err := json.Marshal(m.stored())
 	if err != nil {
 		return m, err
 	}
@@ -66,13 +100,13 @@ func (db *DB) Manifest(id ID) (Manifest, error) {
 }
 
 func parseManifest(c Commit) (Manifest, error) {
-	m := Manifest{ID: c.ID}
+	m := storedManifest{Manifest: Manifest{ID: c.ID}}
 	text, ok := strings.CutPrefix(c.Message, manifestSubject)
 	if !ok || json.Unmarshal([]byte(text), &m) != nil || !slices.Equal(c.Parents, []ID{m.Start}) ||
 		slices.ContainsFunc(append([]ID{m.Base}, m.Shallow...), func(id ID) bool { return len(id) != len(c.ID) }) {
 		return Manifest{}, fmt.Errorf("commit %s is not a snapshot that this version of cloopd can read", c.ID)
 	}
-	return m, nil
+	return m.exact(), nil
 }
 
 // Boundary returns where to cut history to keep depth generations from tip.

@@ -23,7 +23,7 @@ type Runner struct {
 	// Dir is the working folder.
 	Dir string
 	// User lets git read the user's and the system's configuration, on which
-	// the filters of a checkout depend. It is never set on a node.
+	// the filters of a checkout depend. It is never set where a workload has written.
 	User bool
 	// Env holds further variables, as NAME=VALUE.
 	Env []string

@@ -1,5 +1,5 @@
 // Package checkout is the user's side of a run: it snapshots a git checkout,
-// and brings a run's changes back into it. It runs in the CLI, never in the daemon.
+// and brings a run's changes back into it. The daemon uses it only on empty repositories of its own, for diffs.
 package checkout
 
 import (

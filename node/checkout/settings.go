@@ -60,7 +60,7 @@ func (r *Repo) rules(setting, personal, private string) string {
 	var text strings.Builder
 	for _, name := range []string{r.absolute(name), filepath.Join(r.commonDir, "info", private)} {
 		data, _ := os.ReadFile(name) // git too goes on without a file that it cannot read
-		for line := range strings.SplitSeq(string(data), "\n") {
+		for line := range strings.SplitSeq(strings.TrimPrefix(string(data), "\ufeff"), "\n") {
 			if line != "" && line[0] != '#' {
 				text.WriteString(line + "\n")
 			}

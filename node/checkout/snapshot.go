@@ -132,6 +132,9 @@ func (s *Snapshot) layer(parent git.Commit, files []git.Entry, message string) (
 	return s.db.WriteCommit(git.NewCommit(tree, parent.ID, parent.Time(), message))
 }
 
+// CheckPush refuses a snapshot whose run could not push its changes.
+func (s *Snapshot) CheckPush() error { return s.manifest.CheckPush() }
+
 // Pack writes what a node lacks, given the Commits of the snapshots that it holds.
 func (s *Snapshot) Pack(ctx context.Context, have []string, w io.Writer) error {
 	s.mu.Lock()
