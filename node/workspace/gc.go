@@ -94,17 +94,8 @@ type sweeping struct {
 }
 
 func (s *Store) gcProject(ctx context.Context, id string, keep func(project, commit string) bool, opts GCOptions) (freed int64, err error) {
-	s.mu.Lock()
-	g := sweeping{project: s.project(id), store: s, opts: opts, needed: map[string]bool{}}
-	g.users++
-	s.mu.Unlock()
-	defer func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if g.users--; g.users == 0 && len(g.idle) == 0 {
-			delete(s.projects, id)
-		}
-	}()
+	g := sweeping{project: s.enter(id), store: s, opts: opts, needed: map[string]bool{}}
+	defer s.leave(g.project)
 	// What is slow, or calls out, is done before the project is shut.
 	cache := filepath.Join(g.dir, "cache")
 	dropCache := opts.Tight || age(cache) > warmLife || sizeOf(cache) > maxCache

@@ -112,7 +112,7 @@ func makeDir(dir string, perm fs.FileMode) error {
 	return os.Chmod(dir, perm)
 }
 
-// makeOwned makes a folder for sandboxes alone, or hands an existing one to their user.
+// make makes a folder for sandboxes alone, or hands an existing one to their user.
 func (o *Owner) make(dir string) error {
 	if err := makeDir(dir, 0o700); err != nil {
 		return err
@@ -135,12 +135,24 @@ func checkProject(id string) error {
 	return nil
 }
 
-// project returns a project's state. The caller holds s.mu.
-func (s *Store) project(id string) *project {
+// enter returns a project's state, which lasts at least until leave is called.
+func (s *Store) enter(id string) *project {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if s.projects[id] == nil {
 		s.projects[id] = &project{id: id, dir: filepath.Join(s.dir, "projects", id)}
 	}
+	s.projects[id].users++
 	return s.projects[id]
+}
+
+// leave forgets a project that is out of use and has nothing to remember. GC visits only those that have a folder.
+func (s *Store) leave(p *project) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if p.users--; p.users == 0 && len(p.idle) == 0 && p.latest == nil { // without users, nobody holds recalling
+		delete(s.projects, p.id)
+	}
 }
 
 // use keeps GC away from a project until done is called.
@@ -148,16 +160,11 @@ func (s *Store) use(id string) (p *project, done func(), err error) {
 	if err := checkProject(id); err != nil {
 		return nil, nil, err
 	}
-	s.mu.Lock()
-	p = s.project(id)
-	p.users++
-	s.mu.Unlock()
+	p = s.enter(id)
 	p.objects.RLock()
 	return p, func() {
 		p.objects.RUnlock()
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		p.users--
+		s.leave(p)
 	}, nil
 }
 

@@ -152,6 +152,16 @@ func TestNoneNeedsNoGit(t *testing.T) {
 	}
 }
 
+func TestAProjectThatIsOnlyAskedAboutIsNotRemembered(t *testing.T) {
+	s, err := Open(t.TempDir(), Options{})
+	check(t, err)
+	_, err = s.Haves("p")
+	check(t, err)
+	if s.Has("q", strings.Repeat("a", 40)) || len(s.projects) > 0 {
+		t.Errorf("the store has the projects %v", s.projects)
+	}
+}
+
 // No checkpoint writes outside its tree.
 func FuzzRestore(f *testing.F) {
 	for _, headers := range [][]tar.Header{
