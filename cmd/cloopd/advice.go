@@ -10,6 +10,8 @@ import (
 	"github.com/cloopd/cloopd/policy"
 )
 
+const tailBytes = 4 << 10
+
 // tail keeps the last tailBytes that were written to it.
 type tail struct {
 	kept  []byte

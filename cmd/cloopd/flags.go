@@ -3,14 +3,10 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/cloopd/cloopd/policy"
 )
@@ -101,33 +97,4 @@ func (l labelFlag) Set(pair string) error {
 	}
 	(*l.to)[key] = value
 	return policy.CheckLabels(*l.to)
-}
-
-// openInput opens a file, or for "-" standard input.
-func openInput(path string) (*os.File, error) {
-	if path == "-" {
-		return os.Stdin, nil
-	}
-	return os.Open(path)
-}
-
-// asText reads UTF-8, or whatever a byte-order mark announces.
-func asText(r io.Reader) io.Reader { return transform.NewReader(r, unicode.BOMOverride(transform.Nop)) }
-
-func unixLines(text string) string {
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
-}
-
-// readText returns a whole file of at most limit bytes.
-func readText(path string, limit policy.Size) (string, error) {
-	f, err := openInput(path)
-	if err != nil {
-		return "", err
-	}
-	defer f.Close()
-	text, err := io.ReadAll(io.LimitReader(asText(f), int64(limit)+1))
-	if len(text) > int(limit) {
-		return "", policy.Refuse(policy.TooLarge, "%s is larger than the limit of %s", path, limit)
-	}
-	return string(text), err
 }

@@ -64,7 +64,7 @@ func (c *cli) installCommand() *cobra.Command {
 func (i *installation) checkFlags() (err error) {
 	mode, own := "", []string{"purge", "force"}
 	if i.uninstall {
-		mode, own = "uninstall", []string{"purge", "force"}
+		mode = "uninstall"
 	} else if i.upgrade {
 		mode, own = "upgrade", []string{"from", "force", "no-start"}
 	}

@@ -18,7 +18,6 @@ import (
 const (
 	usualWait, longestWait = 45, 3600
 	usualPage, largestPage = 16 << 10, 256 << 10
-	tailBytes              = 4 << 10
 	usualList, longestList = 20, 200
 )
 

@@ -4,14 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"log/slog"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
 
 	"github.com/cloopd/cloopd/node"
@@ -67,26 +63,6 @@ func (c *cli) showSetting(settings []policy.Setting, key string, plain func(poli
 		return policy.NoSuchSetting(key)
 	}
 	return c.show(settings[i], func() { plain(settings[i]) })
-}
-
-// save copies r to a private file, which appears whole or not at all, or for "-" to stdout.
-func save(path string, r io.Reader) (int64, error) {
-	if path == "-" {
-		return io.Copy(os.Stdout, r)
-	}
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return 0, policy.Refuse(policy.Invalid, "%s is not a regular file", path).Hint("name a file, or - for standard output")
-	}
-	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithPermissions(0o600))
-	if err != nil {
-		return 0, err
-	}
-	defer func() { _ = file.Cleanup() }() // nothing is left to clean once it is in place
-	n, err := io.Copy(file, r)
-	if err != nil {
-		return n, err
-	}
-	return n, file.CloseAtomicallyReplace()
 }
 
 // recover starts the node for as long as it takes, if it is not running: only a running one can tell that the quorum is gone.

@@ -11,22 +11,6 @@ import (
 	"github.com/cloopd/cloopd/policy"
 )
 
-// defineWithout is define for a command that has no use for some of the flags.
-func (r *runFlags) defineWithout(cmd *cobra.Command, names ...string) {
-	r.define(cmd)
-	for _, name := range names {
-		cmd.Flags().Lookup(name).Hidden = true
-	}
-	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
-		for _, name := range names {
-			if cmd.Flags().Changed(name) {
-				return misuse(cmd, "%s has no --%s", cmd.CommandPath(), name)
-			}
-		}
-		return nil
-	}
-}
-
 func (c *cli) startCommand() *cobra.Command {
 	r := new(runFlags)
 	var req api.StartRequest

@@ -79,6 +79,22 @@ func (r *runFlags) define(cmd *cobra.Command) {
 	f.Var(durationFlag(&req.LostAfter), "lost-after", "how long to wait for a silent node")
 }
 
+// defineWithout is define for a command that has no use for some of the flags.
+func (r *runFlags) defineWithout(cmd *cobra.Command, names ...string) {
+	r.define(cmd)
+	for _, name := range names {
+		cmd.Flags().Lookup(name).Hidden = true
+	}
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		for _, name := range names {
+			if cmd.Flags().Changed(name) {
+				return misuse(cmd, "%s has no --%s", cmd.CommandPath(), name)
+			}
+		}
+		return nil
+	}
+}
+
 // complete finishes the request, but for its workspace.
 func (r *runFlags) complete(cmd *cobra.Command, argv []string) (err error) {
 	req := &r.req

@@ -180,9 +180,6 @@ func (c *cli) getOutputs(ctx context.Context, run *api.Run, a *api.Attempt, dir 
 		return nil, err
 	}
 	defer discard(archive)
-	if err := os.MkdirAll(dir, 0o777); err != nil {
-		return nil, err
-	}
 	files, err := checkout.Extract(archive, dir, overwrite)
 	for i := range files {
 		files[i] = filepath.Join(dir, files[i])

@@ -2,7 +2,6 @@ package main
 
 import (
 	"bufio"
-	"errors"
 	"fmt"
 	"html"
 	"io"
@@ -10,15 +9,11 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"path/filepath"
 	"runtime"
-	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
-	"github.com/cloopd/cloopd/node/datadir"
 	"github.com/cloopd/cloopd/node/server"
 	"github.com/cloopd/cloopd/node/web"
 	"github.com/cloopd/cloopd/policy"
@@ -79,39 +74,4 @@ func openBrowser(link func() string) (cleanUp func()) {
 		go browser.Run()                                         //nolint:errcheck // the link has been printed too
 	}
 	return func() { os.Remove(page.Name()) }
-}
-
-// webFlags are the flags of up that describe the shared listener.
-func webFlags(config *datadir.Config) *pflag.FlagSet {
-	f := pflag.NewFlagSet("", pflag.ContinueOnError)
-	f.SortFlags = false
-	file := func(to *string, name, usage string) {
-		f.Func(name, usage, func(path string) (err error) {
-			if *to = path; path != "" {
-				*to, err = filepath.Abs(path)
-			}
-			return err
-		})
-	}
-	f.StringVar(&config.APIListen, "api-listen", "", "serve the API and the dashboard under TLS on this `HOST:PORT`")
-	f.StringArrayVar((*[]string)(&config.APIHost), "api-host", nil, "a `name` or address that it answers to (default: the host's name)")
-	file(&config.APICert, "api-cert", "its certificate, a PEM `file` (default: a self-signed one)")
-	file(&config.APIKey, "api-key", "the `file` with that certificate's key")
-	f.StringVar(&config.OIDCIssuer, "oidc-issuer", "", "let people sign in with the OIDC issuer at this `URL`")
-	f.StringVar(&config.OIDCClientID, "oidc-client-id", "", "the client's `ID` at the issuer")
-	file(&config.OIDCSecretFile, "oidc-secret-file", "the `file` with the client's secret, if it has one")
-	f.Func("oidc-role", "give a group a role, as `GROUP=ROLE`; nobody else gets in", func(pair string) error {
-		at := strings.LastIndexByte(pair, '=')
-		if at < 1 {
-			return errors.New("want GROUP=ROLE")
-		}
-		if config.OIDCRole == nil {
-			config.OIDCRole = map[string]string{}
-		}
-		config.OIDCRole[pair[:at]] = pair[at+1:]
-		return nil
-	})
-	f.StringVar(&config.OIDCGroupsClaim, "oidc-groups-claim", "", "the `claim` of the ID token that lists groups (default: groups)")
-	f.StringArrayVar((*[]string)(&config.OIDCScope), "oidc-scope", nil, "ask for this `scope` besides openid, email and profile")
-	return f
 }

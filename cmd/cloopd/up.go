@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -75,6 +76,41 @@ func nodeFlags(config *datadir.Config, found *bool, join *string) *pflag.FlagSet
 	f.AddFlagSet(webFlags(config))
 	f.StringArrayVar((*[]string)(&config.UpgradeKey), "upgrade-key", nil, "let admins upgrade this node to builds that this release `key` has signed")
 	f.BoolVar(&config.LogJSON, "log-json", false, "log in JSON")
+	return f
+}
+
+// webFlags are the flags of up that describe the shared listener.
+func webFlags(config *datadir.Config) *pflag.FlagSet {
+	f := pflag.NewFlagSet("", pflag.ContinueOnError)
+	f.SortFlags = false
+	file := func(to *string, name, usage string) {
+		f.Func(name, usage, func(path string) (err error) {
+			if *to = path; path != "" {
+				*to, err = filepath.Abs(path)
+			}
+			return err
+		})
+	}
+	f.StringVar(&config.APIListen, "api-listen", "", "serve the API and the dashboard under TLS on this `HOST:PORT`")
+	f.StringArrayVar((*[]string)(&config.APIHost), "api-host", nil, "a `name` or address that it answers to (default: the host's name)")
+	file(&config.APICert, "api-cert", "its certificate, a PEM `file` (default: a self-signed one)")
+	file(&config.APIKey, "api-key", "the `file` with that certificate's key")
+	f.StringVar(&config.OIDCIssuer, "oidc-issuer", "", "let people sign in with the OIDC issuer at this `URL`")
+	f.StringVar(&config.OIDCClientID, "oidc-client-id", "", "the client's `ID` at the issuer")
+	file(&config.OIDCSecretFile, "oidc-secret-file", "the `file` with the client's secret, if it has one")
+	f.Func("oidc-role", "give a group a role, as `GROUP=ROLE`; nobody else gets in", func(pair string) error {
+		at := strings.LastIndexByte(pair, '=')
+		if at < 1 {
+			return errors.New("want GROUP=ROLE")
+		}
+		if config.OIDCRole == nil {
+			config.OIDCRole = map[string]string{}
+		}
+		config.OIDCRole[pair[:at]] = pair[at+1:]
+		return nil
+	})
+	f.StringVar(&config.OIDCGroupsClaim, "oidc-groups-claim", "", "the `claim` of the ID token that lists groups (default: groups)")
+	f.StringArrayVar((*[]string)(&config.OIDCScope), "oidc-scope", nil, "ask for this `scope` besides openid, email and profile")
 	return f
 }
 

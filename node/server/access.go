@@ -68,18 +68,3 @@ func (s *Server) link(c *call) error {
 	}
 	return s.people(c)
 }
-
-func (s *Server) members(c *call) error {
-	req := mesh.ManageProjectRequest{Caller: c.caller, Name: c.PathValue("name")}
-	if err := c.decode(&req.MembersRequest); err != nil {
-		return err
-	}
-	if _, err := mesh.Ask(c.Context(), s.Mesh, mesh.ManageProject, req); err != nil {
-		return err
-	}
-	return s.projects(c)
-}
-
-func (s *Server) removeProject(c *call) error {
-	return c.reply(mesh.Ask(c.Context(), s.Mesh, mesh.ManageProject, mesh.ManageProjectRequest{Caller: c.caller, Name: c.PathValue("name"), Remove: true}))
-}
