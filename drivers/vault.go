@@ -24,9 +24,6 @@ const (
 	vaultOwn, vaultShown = "node", "secrets"
 )
 
-// BoxSecrets is where an isolated workload finds its secrets.
-const BoxSecrets = "/run/secrets"
-
 // Vault returns a folder in memory, of mode 0700, that no box sees. It is made by
 // the first call for jobDir, which must exist, and removed with the attempt.
 func Vault(jobDir string) (string, error) { return inVault(jobDir, vaultOwn) }

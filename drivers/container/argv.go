@@ -47,7 +47,7 @@ func nameOf(dir string) string { return "cloopd-" + policy.DeriveID(20, dir) }
 func (c container) argv() ([]string, error) {
 	// The node's arguments come first, so that they could not win even if one were allowed by mistake.
 	args := slices.Concat([]string{"run"}, c.Extra, []string{
-		"--name=" + nameOf(c.Dir), "--label=" + labelNode + "=" + c.Node, "--label=" + labelDir + "=" + c.Dir, "--hostname=" + inner.HostName,
+		"--name=" + nameOf(c.Dir), "--label=" + labelNode + "=" + c.Node, "--label=" + labelDir + "=" + c.Dir, "--hostname=" + drivers.BoxHost,
 		"--pull=never", "--network=none", "--ipc=private", "--cap-drop=ALL", "--security-opt=no-new-privileges",
 		"--security-opt=label=disable", // else SELinux would need the workspace to be labelled anew
 		"--interactive", "--sig-proxy=false", "--log-driver=none", "--no-healthcheck", "--init=false", "--workdir=/", "--entrypoint=" + inner.InitPath,

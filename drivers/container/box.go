@@ -67,7 +67,7 @@ func (b *box) live(ctx context.Context) (exit drivers.Exit, err error) {
 	if err := c.coverVolumes(image.Config.Volumes); err != nil {
 		return exit, err
 	}
-	b.command = b.Job.Command(inner.WorkspaceDir, b.Cache, slices.Concat([]string{inner.DefaultPath}, image.Config.Env, b.Env))
+	b.command = b.Job.Command(drivers.BoxWorkspace, b.Cache, slices.Concat([]string{inner.DefaultPath}, image.Config.Env, b.Env))
 	s, err := b.start(ctx, c, b.Job.Interfaces)
 	if err != nil {
 		return exit, err

@@ -29,10 +29,10 @@ func ownFile(dir, target string) string { return filepath.Join(dir, "box-"+path.
 // layOut makes the box's own files, and lists all that it is shown. No folder in hide is.
 func (p *plan) layOut(hide []string) error {
 	job, c := p.Job, &p.Container
-	workspace := cmp.Or(job.Workspace, ownFile(job.Dir, inner.WorkspaceDir))
-	scratch := []string{"/tmp", inner.HomeDir, inner.WorkspaceDir}
+	workspace := cmp.Or(job.Workspace, ownFile(job.Dir, drivers.BoxWorkspace))
+	scratch := []string{"/tmp", drivers.BoxHome, drivers.BoxWorkspace}
 	if job.Workspace != "" {
-		scratch, c.Mounts = scratch[:2], []policy.Mount{{Source: workspace, Target: inner.WorkspaceDir}}
+		scratch, c.Mounts = scratch[:2], []policy.Mount{{Source: workspace, Target: drivers.BoxWorkspace}}
 	}
 	for _, target := range scratch {
 		if err := c.addScratch(ownFile(job.Dir, target), target); err != nil {
@@ -40,7 +40,7 @@ func (p *plan) layOut(hide []string) error {
 		}
 	}
 	if source := job.CacheFor(c.User.UID); source != "" {
-		p.Cache, c.Mounts = inner.CacheDir, append(c.Mounts, policy.Mount{Source: source, Target: inner.CacheDir})
+		p.Cache, c.Mounts = drivers.BoxCache, append(c.Mounts, policy.Mount{Source: source, Target: drivers.BoxCache})
 	}
 	for _, dir := range job.ReadOnly {
 		c.Mounts = append(c.Mounts, policy.Mount{Source: dir, Target: filepath.Clean(dir), ReadOnly: true})
@@ -60,7 +60,7 @@ func (p *plan) layOut(hide []string) error {
 		errs = append(errs, p.addFolder(policy.Mount(f), hide))
 	}
 	if job.User != nil && job.Workspace != "" { // a caller's folder may hold the node's
-		bound := policy.Mount{Source: workspace, Target: inner.WorkspaceDir}
+		bound := policy.Mount{Source: workspace, Target: drivers.BoxWorkspace}
 		errs = append(errs, p.pin(bound), c.cover(bound, hide))
 	}
 	for _, device := range job.Devices {
@@ -86,9 +86,9 @@ func (c *container) addScratch(source, target string) error {
 // addOwnFiles gives the box's user and host their names, unless a mount has taken the place.
 func (c *container) addOwnFiles(egress *policy.Egress) error {
 	files := map[string]string{
-		"/etc/passwd": fmt.Sprintf("root:x:0:0::/root:/bin/sh\n%s:x:%d:%d:%[1]s:%[4]s:/bin/sh\n", inner.UserName, c.User.UID, c.User.GID, inner.HomeDir),
-		"/etc/group":  fmt.Sprintf("root:x:0:\n%s:x:%d:\n", inner.UserName, c.User.GID),
-		"/etc/hosts":  "127.0.0.1 localhost " + inner.HostName + "\n::1 localhost\n",
+		"/etc/passwd": fmt.Sprintf("root:x:0:0::/root:/bin/sh\n%s:x:%d:%d:%[1]s:%[4]s:/bin/sh\n", drivers.BoxUser, c.User.UID, c.User.GID, drivers.BoxHome),
+		"/etc/group":  fmt.Sprintf("root:x:0:\n%s:x:%d:\n", drivers.BoxUser, c.User.GID),
+		"/etc/hosts":  "127.0.0.1 localhost " + drivers.BoxHost + "\n::1 localhost\n",
 	}
 	if egress != nil {
 		files[resolvConf] = string(network.ResolvConf(*egress))
@@ -122,13 +122,13 @@ func (c *container) makeFolders(root *os.Root, name string) error {
 
 // makeHomeFolders makes the folders above each mount in the home folder, which the engine would make root's.
 func (c *container) makeHomeFolders() error {
-	home, err := os.OpenRoot(ownFile(c.Dir, inner.HomeDir))
+	home, err := os.OpenRoot(ownFile(c.Dir, drivers.BoxHome))
 	if err != nil {
 		return err
 	}
 	defer home.Close()
 	for _, m := range c.Mounts {
-		if name, ok := strings.CutPrefix(m.Target, inner.HomeDir+"/"); ok {
+		if name, ok := strings.CutPrefix(m.Target, drivers.BoxHome+"/"); ok {
 			err = cmp.Or(err, c.makeFolders(home, filepath.Dir(name)))
 		}
 	}
@@ -171,7 +171,7 @@ func (p *plan) addFolder(m policy.Mount, hide []string) error {
 	}
 	// A link in the outer one could lead the inner one anywhere in the box, and the engine would make folders in it as root.
 	for _, other := range c.Mounts {
-		if other.Target != inner.HomeDir && other.Target != "/tmp" && (within(m.Target, other.Target) || within(other.Target, m.Target)) {
+		if other.Target != drivers.BoxHome && other.Target != "/tmp" && (within(m.Target, other.Target) || within(other.Target, m.Target)) {
 			return fmt.Errorf("the mount at %s overlaps the one at %s", m.Target, other.Target)
 		}
 	}
@@ -289,7 +289,7 @@ func (c *container) coverVolumes(volumes map[string]struct{}) error {
 	for i, volume := range slices.Sorted(maps.Keys(volumes)) {
 		switch target := path.Join("/", volume); {
 		case slices.ContainsFunc(c.Mounts, func(m policy.Mount) bool { return m.Target == target }):
-		case target == "/" || within(target, inner.OwnDir) || slices.ContainsFunc(c.Mounts, func(m policy.Mount) bool { return within(target, m.Target) && m.Target != "/tmp" }):
+		case target == "/" || within(target, drivers.BoxOwn) || slices.ContainsFunc(c.Mounts, func(m policy.Mount) bool { return within(target, m.Target) && m.Target != "/tmp" }):
 			return fmt.Errorf("the image has a VOLUME at %s, where the box has files of its own", target)
 		default:
 			if err := c.addScratch(ownFile(c.Dir, fmt.Sprint("volume-", i)), target); err != nil {

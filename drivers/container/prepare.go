@@ -77,7 +77,7 @@ func (d *Driver) plan(found *findings, job drivers.Job) (p *plan, err error) {
 	p = &plan{
 		Job: job, Engine: found.engine, State: d.state(), Container: found.base,
 		Verified: found.Isolation.Verdict == policy.Verified, HostKernel: found.hostKernel, Mounted: map[string]inner.FileID{},
-		Env: inner.Identity(),
+		Env: drivers.BoxIdentity(),
 	}
 	if p.Image, err = policy.ParseImage(job.Image); err != nil {
 		return nil, err

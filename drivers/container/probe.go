@@ -63,8 +63,8 @@ func probeOnce(ctx context.Context, e engine, c container, parent string) (seen 
 		return seen, err
 	}
 	defer os.RemoveAll(c.Dir)
-	workspace := ownFile(c.Dir, inner.WorkspaceDir)
-	if err := c.addScratch(workspace, inner.WorkspaceDir); err != nil {
+	workspace := ownFile(c.Dir, drivers.BoxWorkspace)
+	if err := c.addScratch(workspace, drivers.BoxWorkspace); err != nil {
 		return seen, err
 	}
 	defer func() { _ = e.remove(context.WithoutCancel(ctx), nameOf(c.Dir)) }() // or a sweep does
@@ -81,7 +81,7 @@ func probeOnce(ctx context.Context, e engine, c container, parent string) (seen 
 			seen.Limits = inner.LimitsOf(strconv.Itoa(found.State.PID))
 		}
 	}
-	exit := s.Ask(inner.Order{Command: drivers.Command{Dir: inner.WorkspaceDir}}, io.Discard)
+	exit := s.Ask(inner.Order{Command: drivers.Command{Dir: drivers.BoxWorkspace}}, io.Discard)
 	if info, err := os.Lstat(filepath.Join(workspace, inner.ProbeFile)); err != nil || int(info.Sys().(*syscall.Stat_t).Uid) != c.User.UID {
 		return seen, fmt.Errorf("a container of %s cannot write this machine's files as uid %d (%s); use an engine on this machine that does not remap users, or rootless Podman",
 			e.name(), c.User.UID, cmp.Or(exit.Failure, "its file is missing or another's"))

@@ -107,7 +107,7 @@ func (b *box) work(s *session, hangUp func()) (exit drivers.Exit, whole bool) {
 	if err := b.fill(s); err != nil {
 		return drivers.Failed(fmt.Errorf("send the workspace into the Pod: %w", err)), !errors.Is(err, inner.ErrCut)
 	}
-	b.command = b.Job.Command(inner.WorkspaceDir, inner.CacheDir, slices.Concat([]string{inner.DefaultPath}, s.hello.Env, inner.Identity()))
+	b.command = b.Job.Command(drivers.BoxWorkspace, drivers.BoxCache, slices.Concat([]string{inner.DefaultPath}, s.hello.Env, drivers.BoxIdentity()))
 	o := inner.Order{Command: b.command, More: true}
 	if door := b.Job.Door; door != nil {
 		o.Door = door.Address
@@ -129,7 +129,7 @@ func (b *box) work(s *session, hangUp func()) (exit drivers.Exit, whole bool) {
 }
 
 func (b *box) fill(s *session) error {
-	folders := map[string]string{inner.WorkspaceDir: b.Job.Workspace}
+	folders := map[string]string{drivers.BoxWorkspace: b.Job.Workspace}
 	for _, dir := range b.Job.ReadOnly {
 		folders[dir] = dir
 	}

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cloopd/cloopd/drivers"
 	"github.com/cloopd/cloopd/drivers/internal/inner"
 	"github.com/cloopd/cloopd/drivers/kube"
 	"github.com/cloopd/cloopd/policy"
@@ -63,7 +64,7 @@ func (p *plan) networkPolicy() kube.Object {
 // pod holds nothing of the command or its environment. Node, unless it is empty, passes over the scheduler.
 func (p *plan) pod(image, node string) kube.Object {
 	var volumes kube.Volumes
-	for _, path := range append([]string{inner.OwnDir, inner.WorkspaceDir, "/tmp"}, p.Job.ReadOnly...) {
+	for _, path := range append([]string{drivers.BoxOwn, drivers.BoxWorkspace, "/tmp"}, p.Job.ReadOnly...) {
 		volumes.Add(path, kube.Scratch(""))
 	}
 	volumes.Add("/run", kube.Scratch("Memory"))
@@ -78,7 +79,7 @@ func (p *plan) pod(image, node string) kube.Object {
 	maps.Copy(selector, p.Site.NodeSelector)
 	selector["kubernetes.io/os"], selector["kubernetes.io/arch"] = "linux", runtime.GOARCH // this binary must run there
 	spec := kube.Object{
-		"volumes": volumes.Sources, "hostname": inner.HostName, "terminationGracePeriodSeconds": 1,
+		"volumes": volumes.Sources, "hostname": drivers.BoxHost, "terminationGracePeriodSeconds": 1,
 		"nodeSelector": selector, "nodeName": node, "tolerations": p.Site.Tolerations, "runtimeClassName": p.Site.Runtime,
 	}
 	if p.Site.PullSecret != "" {

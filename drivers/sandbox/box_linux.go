@@ -103,7 +103,7 @@ func (p *plan) detachTrees() (trees map[string]int, err error) {
 		if err != nil {
 			return trees, fmt.Errorf("open the bind workspace %s: %w", p.workspace(), err)
 		}
-		trees[workspaceDir] = fd
+		trees[drivers.BoxWorkspace] = fd
 	}
 	for _, l := range p.Loans {
 		var lifted uint64
@@ -148,7 +148,7 @@ func (p *plan) addTerminal(terminal *os.File) error {
 
 func (p *plan) workspace() (source string) {
 	for _, m := range p.Mounts {
-		if m.Target == workspaceDir {
+		if m.Target == drivers.BoxWorkspace {
 			source = m.Source
 		}
 	}
@@ -187,7 +187,7 @@ func (b *box) release(trees map[string]int) error {
 		return err
 	}
 	if id.Remapped {
-		if err := remap(trees[workspaceDir], proc+"ns/user"); err != nil {
+		if err := remap(trees[drivers.BoxWorkspace], proc+"ns/user"); err != nil {
 			return fmt.Errorf("mount the bind workspace %s for uid %d, gid %d: %w; use --workspace checkout, or a folder on a file system with idmapped mounts",
 				b.plan.workspace(), id.Inside.UID, id.Inside.GID, err)
 		}

@@ -46,8 +46,7 @@ func (d *driver) setUp(config Config) (err error) {
 			return fmt.Errorf("--expose: %w; correct the path or leave it out", err)
 		}
 	}
-	d.env = append(findTools(d.view, drivers.HostPath(), os.Getenv("HOME")), "HOME="+homeDir, "USER="+userName, "LOGNAME="+userName,
-		"EMAIL="+userName+"@"+hostName) // without it git refuses to commit
+	d.env = append(findTools(d.view, drivers.HostPath(), os.Getenv("HOME")), drivers.BoxIdentity()...)
 	return d.probe(config.Dir)
 }
 
@@ -103,11 +102,11 @@ func (d *driver) plan(job drivers.Job) (p plan, err error) {
 		}
 		p.Mounts = append(p.Mounts, mount{readOnlyTree, resolved, resolved}, mount{symlink, resolved, filepath.Clean(path)})
 	}
-	scratch := []string{"/tmp", homeDir}
+	scratch := []string{"/tmp", drivers.BoxHome}
 	if job.Workspace == "" {
-		scratch, p.Identity.Remapped = append(scratch, workspaceDir), false
+		scratch, p.Identity.Remapped = append(scratch, drivers.BoxWorkspace), false
 	} else {
-		p.Mounts = append(p.Mounts, mount{writableTree, job.Workspace, workspaceDir})
+		p.Mounts = append(p.Mounts, mount{writableTree, job.Workspace, drivers.BoxWorkspace})
 	}
 	for _, target := range scratch {
 		source := filepath.Join(job.Dir, "box-"+filepath.Base(target))
@@ -118,9 +117,9 @@ func (d *driver) plan(job drivers.Job) (p plan, err error) {
 	}
 	cache := ""
 	if source := job.CacheFor(p.Identity.Host.UID); source != "" {
-		cache, p.Mounts = cacheDir, append(p.Mounts, mount{writableTree, source, cacheDir})
+		cache, p.Mounts = drivers.BoxCache, append(p.Mounts, mount{writableTree, source, drivers.BoxCache})
 	}
-	p.Command = job.Command(workspaceDir, cache, slices.Concat(d.env, d.showGPUs(&p, job.GPUs)))
+	p.Command = job.Command(drivers.BoxWorkspace, cache, slices.Concat(d.env, d.showGPUs(&p, job.GPUs)))
 	err = d.lend(&p, job)
 	sortMounts(p.Mounts)
 	return p, err

@@ -14,7 +14,7 @@ import (
 func Main() {
 	const self = "/proc/self/exe"
 	// A command leads its session, be it the workload or an attached one.
-	if leader, _ := unix.Getsid(0); leader != os.Getpid() || unix.Access(ownDir+"/passwd", unix.F_OK) != nil {
+	if leader, _ := unix.Getsid(0); leader != os.Getpid() || unix.Access(drivers.BoxOwn+"/passwd", unix.F_OK) != nil {
 		return
 	}
 	var running, named unix.Statx_t

@@ -10,16 +10,7 @@ import (
 	"github.com/cloopd/cloopd/policy"
 )
 
-// Paths and names inside every box.
-const (
-	workspaceDir = "/workspace"
-	ownDir       = "/cloop"
-	homeDir      = ownDir + "/home"
-	cacheDir     = ownDir + "/cache"
-	varTmp       = "/var/tmp"
-	userName     = "cloop"
-	hostName     = "sandbox"
-)
+const varTmp = "/var/tmp"
 
 // plan is all that the shim needs to make one box.
 type plan struct {
@@ -103,5 +94,5 @@ func within(path string, dirs ...string) bool {
 
 // reserved reports whether a host path cannot appear in a box, which has its own use for it.
 func reserved(path string) bool {
-	return slices.Contains([]string{"/", "/tmp", "/dev", "/dev/shm"}, path) || within(path, workspaceDir, ownDir, "/proc", "/dev/pts")
+	return slices.Contains([]string{"/", "/tmp", "/dev", "/dev/shm"}, path) || within(path, drivers.BoxWorkspace, drivers.BoxOwn, "/proc", "/dev/pts")
 }

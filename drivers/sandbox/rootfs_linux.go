@@ -14,7 +14,7 @@ const (
 	// atCWD is AT_FDCWD as a system call's argument.
 	atCWD = ^uintptr(-unix.AT_FDCWD - 1)
 	// hostRoot is where the host's files are while the box's are put together.
-	hostRoot = ownDir + "/host"
+	hostRoot = drivers.BoxOwn + "/host"
 
 	cloneTree   = unix.OPEN_TREE_CLONE | unix.OPEN_TREE_CLOEXEC | unix.AT_RECURSIVE
 	noPrivilege = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
@@ -41,7 +41,7 @@ func (r *rootfs) detach(detached map[string]int) {
 	for i, m := range r.mounts {
 		r.to("open", m.Source)
 		switch tree, ok := detached[m.Target]; {
-		case ok && m.Target == workspaceDir:
+		case ok && m.Target == drivers.BoxWorkspace:
 			r.sources[i] = r.call(unix.SYS_DUP, uintptr(tree))
 		case m.Source != "" && m.Kind != symlink && m.Kind != keptLink:
 			r.sources[i] = r.call(unix.SYS_OPEN_TREE, atCWD, r.text(m.Source), cloneTree)
@@ -55,7 +55,7 @@ func (r *rootfs) build(user drivers.User) {
 	r.to("make the root", "")
 	r.mountNew("tmpfs", "/dev", unix.MS_NODEV, "mode=755") // any folder would do
 	r.call(unix.SYS_CHDIR, r.text("/dev"))
-	r.call(unix.SYS_MKDIRAT, atCWD, r.text("."+ownDir), 0o755)
+	r.call(unix.SYS_MKDIRAT, atCWD, r.text("."+drivers.BoxOwn), 0o755)
 	r.call(unix.SYS_MKDIRAT, atCWD, r.text("."+hostRoot), 0o755)
 	r.call(unix.SYS_PIVOT_ROOT, r.text("."), r.text("."+hostRoot))
 
@@ -81,9 +81,9 @@ func (r *rootfs) build(user drivers.User) {
 		r.makePoint(l.Target, l.IsFile)
 	}
 	r.replace("/etc/passwd", fmt.Sprintf("%[1]s:x:%[2]d:%[3]d:%[1]s:%[4]s:/bin/sh\nroot:x:0:0:root:/root:/bin/false\nnobody:x:65534:65534:nobody:/:/bin/false\n",
-		userName, user.UID, user.GID, homeDir))
-	r.replace("/etc/group", fmt.Sprintf("%s:x:%d:\nroot:x:0:\nnogroup:x:65534:\n", userName, user.GID))
-	r.replace("/etc/hosts", "127.0.0.1 localhost "+hostName+"\n::1 localhost ip6-localhost\n")
+		drivers.BoxUser, user.UID, user.GID, drivers.BoxHome))
+	r.replace("/etc/group", fmt.Sprintf("%s:x:%d:\nroot:x:0:\nnogroup:x:65534:\n", drivers.BoxUser, user.GID))
+	r.replace("/etc/hosts", "127.0.0.1 localhost "+drivers.BoxHost+"\n::1 localhost ip6-localhost\n")
 
 	r.to("drop the host's root", "")
 	r.call(unix.SYS_UMOUNT2, r.text(hostRoot), unix.MNT_DETACH)
@@ -144,7 +144,7 @@ func (r *rootfs) attach(m mount, source *call) {
 // replace puts a read-only file with this content over path, if there is one.
 func (r *rootfs) replace(path, content string) {
 	r.to("write", path)
-	file := filepath.Join(ownDir, filepath.Base(path))
+	file := filepath.Join(drivers.BoxOwn, filepath.Base(path))
 	open := r.call(unix.SYS_OPENAT, atCWD, r.text(file), unix.O_WRONLY|unix.O_CREAT, 0o644)
 	open.feeding(r.call(unix.SYS_WRITE, 0, r.text(content), uintptr(len(content))))
 	open.feeding(r.call(unix.SYS_CLOSE))

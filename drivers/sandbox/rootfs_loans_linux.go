@@ -46,7 +46,7 @@ func (r *rootfs) detachLoans(detached map[string]int) {
 func (r *rootfs) detachPart(source string) *call {
 	const inside = unix.RESOLVE_BENEATH | unix.RESOLVE_NO_MAGICLINKS
 	r.to("open the mount's source", source)
-	workspace := r.open(nil, workspaceDir, 0)
+	workspace := r.open(nil, drivers.BoxWorkspace, 0)
 	place, path := r.open(workspace, ".", inside), ""
 	for name := range strings.SplitSeq(source, "/") {
 		mkdir := r.call(unix.SYS_MKDIRAT, 0, r.text(name), 0o755)

@@ -103,7 +103,7 @@ func (s *script) becomeUser(id identity) {
 
 func (s *script) nameAndConnect() {
 	s.to("set the host name", "")
-	s.call(unix.SYS_SETHOSTNAME, s.text(hostName), uintptr(len(hostName)))
+	s.call(unix.SYS_SETHOSTNAME, s.text(drivers.BoxHost), uintptr(len(drivers.BoxHost)))
 	s.to("bring up loopback", "")
 	request := &struct {
 		name  [unix.IFNAMSIZ]byte

@@ -28,7 +28,7 @@ import (
 const linkSocket = "@cloopd-link"
 
 // gitConfig makes up for a workspace that the kubelet owns, and for a user whom the image does not know.
-const gitConfig = "[safe]\n\tdirectory = " + WorkspaceDir + "\n[user]\n\tname = " + UserName + "\n\temail = " + UserName + "@" + HostName + "\n"
+const gitConfig = "[safe]\n\tdirectory = " + drivers.BoxWorkspace + "\n[user]\n\tname = " + drivers.BoxUser + "\n\temail = " + drivers.BoxUser + "@" + drivers.BoxHost + "\n"
 
 // pod is what an init keeps where the shim shares neither files nor a clock with it. Nil is that of any other.
 type pod struct {
@@ -42,7 +42,7 @@ type pod struct {
 
 func servePod() {
 	listener, err := net.Listen("unix", linkSocket)
-	if err = cmp.Or(err, os.Mkdir(HomeDir, 0o755), os.Mkdir(CacheDir, 0o755), os.WriteFile(HomeDir+"/.gitconfig", []byte(gitConfig), 0o644)); err != nil {
+	if err = cmp.Or(err, os.Mkdir(drivers.BoxHome, 0o755), os.Mkdir(drivers.BoxCache, 0o755), os.WriteFile(drivers.BoxHome+"/.gitconfig", []byte(gitConfig), 0o644)); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
@@ -121,7 +121,7 @@ func (p *pod) handle(k kind, payload []byte, in io.Reader, out *replies) {
 	case k == kindCollect:
 		send := func(frame []byte) bool { out.send(frame); return true }
 		go func() { // the line is still read, so that its end ends this too
-			out.end(outcome(sendTree(send, func(w io.Writer) error { return tree.PackChanges(w, WorkspaceDir, p.laidOut) })))
+			out.end(outcome(sendTree(send, func(w io.Writer) error { return tree.PackChanges(w, drivers.BoxWorkspace, p.laidOut) })))
 		}()
 	case k == kindSecrets && json.Unmarshal(payload, &files) == nil:
 		if err := cmp.Or(os.MkdirAll(drivers.BoxSecrets, 0o755), secretdir.Dir{Path: drivers.BoxSecrets, UID: -1}.Set(files)); err != nil {
@@ -135,7 +135,7 @@ func (p *pod) handle(k kind, payload []byte, in io.Reader, out *replies) {
 }
 
 func (p *pod) fill(dir string, r io.Reader) (err error) {
-	if err = tree.Unpack(r, dir, tree.Terms{}); err == nil && dir == WorkspaceDir {
+	if err = tree.Unpack(r, dir, tree.Terms{}); err == nil && dir == drivers.BoxWorkspace {
 		p.laidOut, err = tree.Scan(dir)
 	}
 	_, cut := io.Copy(io.Discard, r)

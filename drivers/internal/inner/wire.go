@@ -14,16 +14,10 @@ import (
 	"github.com/cloopd/cloopd/policy"
 )
 
-// Paths and names inside every box.
+// Paths inside a box that has an image.
 const (
-	WorkspaceDir = "/workspace"
-	OwnDir       = "/cloop"
-	HomeDir      = OwnDir + "/home"
-	CacheDir     = OwnDir + "/cache"
-	InitPath     = OwnDir + "/init"
-	UserName     = "cloop"
-	HostName     = "sandbox"
-	DefaultPath  = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	InitPath    = drivers.BoxOwn + "/init"
+	DefaultPath = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 	// ProbeFile is what a probe writes.
 	ProbeFile = "probe"
 )
@@ -34,11 +28,6 @@ const (
 	Pod    = "pod"    // a box's init, whose line is a resume.Link
 	Relay  = "relay"  // carries that link on its stdin and stdout, once it has written one byte
 )
-
-// Identity returns the K=V pairs that say who a workload is. Without EMAIL git refuses to commit.
-func Identity() []string {
-	return []string{"HOME=" + HomeDir, "USER=" + UserName, "LOGNAME=" + UserName, "EMAIL=" + UserName + "@" + HostName}
-}
 
 // Threads is the share of a box's PID limit that is added for its init, which takes all of it at the start.
 const Threads = 16
