@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 )
 
 // Spec is what a run asks for. It is stored and audited, so it has no place for a secret.
@@ -194,6 +195,11 @@ func (s Spec) checkWorkspace() error {
 	w := s.Workspace
 	if w.Subdir != "" && (!filepath.IsLocal(w.Subdir) || strings.ContainsRune(w.Subdir, 0)) {
 		return Refuse(Invalid, "the subfolder %.80q is not inside the workspace", w.Subdir)
+	}
+	for _, name := range append([]string{w.Subdir, w.Path}, s.Outputs...) {
+		if !utf8.ValidString(name) { // JSON would make it the name of something else
+			return Refuse(Invalid, "the path %.80q is not valid UTF-8", name).Hint("rename it, run from a folder above it, or in --output write * for those bytes")
+		}
 	}
 	switch {
 	case w.Kind != WorkspaceGit && s.WriteBack != WriteBackPush && (w.Repo != "" || w.Ref != ""):

@@ -95,3 +95,13 @@ func FuzzSpecJSON(f *testing.F) {
 		}
 	})
 }
+
+func TestAPathThatJSONWouldAlterIsRefused(t *testing.T) {
+	const name = "caf\xe9"
+	for _, s := range []Spec{{Workspace: Workspace{Subdir: name}}, {Workspace: Workspace{Kind: WorkspaceBind, Path: "/" + name}}, {Outputs: []string{name}}} {
+		s.Argv = []string{"true"}
+		if _, err := s.Complete(); !Refused(err, Invalid) || !strings.Contains(err.Error(), "UTF-8") {
+			t.Errorf("%+v gives %v", s, err)
+		}
+	}
+}
