@@ -18,7 +18,7 @@ func TestANewcomersSlipsNameTheirFix(t *testing.T) {
 	a.CLI("run", "--", "sh", "-c", "seq 50000; echo 'connect: Network is unreachable' >&2; false").Exits(1, "try: --network registries")
 	a.CLI("run", "--", "cat").Input("lost").Exits(0, "-i sends it")
 	for _, quiet := range []*rig.Command{a.CLI("run", "--", "cat").Input(""), a.CLI("run", "-i", "--", "true").Input("unread")} {
-		equal(t, "lines on stderr", strings.Count(quiet.Exits(0).Err(), "\n"), 3)
+		rig.MustEqual(t, "lines on stderr", strings.Count(quiet.Exits(0).Err(), "\n"), 3)
 	}
 	rig.Contains(t, rig.Sh(t, repo, rig.Binary()+" --dir "+a.Dir+" run -- printf open 2>&1"), "open\ncloopd: exit 0")
 	a.CLI("secret", "add", "PASTED", "--kind", "env").Input("a-token \n").Exits(0, "white space")

@@ -46,15 +46,15 @@ func TestHTTP(t *testing.T) {
 		Attempts        []struct{ Node string }
 	}
 	code, text := request(t, b, "POST", "/v1/runs", body)
-	equal(t, text, code, http.StatusCreated)
+	rig.MustEqual(t, text, code, http.StatusCreated)
 	rig.Check(t, json.Unmarshal([]byte(text), &run))
 	_, text = request(t, b, "GET", "/v1/runs/"+run.ID+"/wait", "")
 	rig.Check(t, json.Unmarshal([]byte(text), &run))
-	equal(t, "the run", []any{run.State, run.ExitCode, run.Attempts[0].Node}, []any{"exited", 3, run.Node})
+	rig.MustEqual(t, "the run", []any{run.State, run.ExitCode, run.Attempts[0].Node}, []any{"exited", 3, run.Node})
 	_, again := request(t, b, "POST", "/v1/runs", body)
-	equal(t, "a repeat with the same key", again, text)
+	rig.MustEqual(t, "a repeat with the same key", again, text)
 	_, text = request(t, b, "GET", "/v1/runs/"+run.ID+"/logs?stream=stderr", "")
-	equal(t, "stderr", text, "err\n")
+	rig.MustEqual(t, "stderr", text, "err\n")
 
 	for _, c := range []struct {
 		method, path, body string
@@ -130,7 +130,7 @@ func TestBadInputHarmsNoNode(t *testing.T) {
 	rig.Contains(t, string(reply), "413", "larger than the limit")
 
 	evil := a.CLI("run", "--", "echo", "\x1b[2Jx").OK()
-	equal(t, "a run after all that", evil, "\x1b[2Jx")
+	rig.MustEqual(t, "a run after all that", evil, "\x1b[2Jx")
 	if text := a.CLI("ps", "-a").OK() + a.CLI("show", "last").OK(); strings.Contains(text, "\x1b") {
 		t.Fatalf("a command line can steer the terminal: %q", text)
 	}
@@ -149,7 +149,7 @@ func TestGitWorkspace(t *testing.T) {
 	m.Add("b").Enter(false, "--allow-private-git")
 	m.Settle()
 	run := a.CLI("run", "--node", "b", "--repo", url, "--ref", "topic", "--depth", "0", "--", "sh", "-c", "git log --format=%s; echo three > sub/file").Exits(0, "cloopd fetch")
-	equal(t, "the history", run.Out(), "second\nfirst\n")
-	equal(t, "the branch", rig.Sh(t, repo, "git show "+a.CLI("fetch", "last").In(repo).OK()+":sub/file"), "three")
+	rig.MustEqual(t, "the history", run.Out(), "second\nfirst\n")
+	rig.MustEqual(t, "the branch", rig.Sh(t, repo, "git show "+a.CLI("fetch", "last").In(repo).OK()+":sub/file"), "three")
 	a.CLI("run", "--node", "b", "--repo", url, "--ref", "absent", "--", "true").Exits(125, "failed", "absent")
 }

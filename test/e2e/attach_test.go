@@ -26,14 +26,14 @@ func TestAttach(t *testing.T) {
 	follower := a.CLI("attach", id).Await("begun")
 
 	look := a.CLI("attach", id, "--", "sh", "-c", `cat /tmp/f -; echo "$KEY" >&2; exit 3`).Input("typed\n").Exits(3, "value")
-	equal(t, "without --write", look.Out(), "note\n")
+	rig.MustEqual(t, "without --write", look.Out(), "note\n")
 	text := strings.Repeat("0123456789", 100_000)
-	equal(t, "piped input", a.CLI("attach", id, "--write", "--", "cat").Input(text).OK(), text)
+	rig.MustEqual(t, "piped input", a.CLI("attach", id, "--write", "--", "cat").Input(text).OK(), text)
 	rows := sessions(a)
-	equal(t, "audit rows", len(rows), 2)
-	equal(t, "the caller", rows[0].Actor+" "+rows[0].Target, a.Show(id).Caller+" "+id)
-	equal(t, "the row", rows[1].Detail, map[string]string{"attempt": "1", "node": "b", "command": `"cat"`, "writable": "true"})
-	equal(t, "writable", rows[0].Detail["writable"], "false")
+	rig.MustEqual(t, "audit rows", len(rows), 2)
+	rig.MustEqual(t, "the caller", rows[0].Actor+" "+rows[0].Target, a.Show(id).Caller+" "+id)
+	rig.MustEqual(t, "the row", rows[1].Detail, map[string]string{"attempt": "1", "node": "b", "command": `"cat"`, "writable": "true"})
+	rig.MustEqual(t, "writable", rows[0].Detail["writable"], "false")
 	a.CLI("attach", id, "--", "no-such-command").Exits(127, "command not found")
 	a.CLI("attach", id, "ls").Exits(125, "after --")
 
@@ -61,7 +61,7 @@ func TestAttach(t *testing.T) {
 
 	m.Open("end")
 	shell.Exits(137, "the run has ended")
-	equal(t, "the follower's output", follower.Exits(5).Out(), "begun\nended\n")
+	rig.MustEqual(t, "the follower's output", follower.Exits(5).Out(), "begun\nended\n")
 	a.CLI("attach", id, "--write").Exits(125, "not running")
 }
 
@@ -73,7 +73,7 @@ func TestAttachFourAtMost(t *testing.T) {
 		open = append(open, a.CLI("attach", runs[i%2], "--", "sh", "-c", "echo in; exec sleep 7002").Await("in"))
 	}
 	a.CLI("attach", runs[0], "--", "true").Exits(125, "a/sandbox has 4 sessions")
-	equal(t, "audit rows", len(sessions(a)), 4)
+	rig.MustEqual(t, "audit rows", len(sessions(a)), 4)
 	rig.Check(t, open[0].Process.Kill())
 	rig.Check(t, open[1].Process.Signal(syscall.SIGINT))
 	open[1].Exits(130)
@@ -90,7 +90,7 @@ func TestAttachRefusals(t *testing.T) {
 	a.AwaitLog(admins, "up")
 	a.CLI("attach", admins, "--", "true").As(nobody, nobody).Exits(125, "neither an admin nor in its project")
 	b.CLI("attach", admins, "--", "true").Exits(125, "not an admin") // root on the worker that runs it
-	equal(t, "audit rows", len(sessions(a)), 0)
+	rig.MustEqual(t, "audit rows", len(sessions(a)), 0)
 
 	// What cannot be audited does not open.
 	b.CLI("attach", own, "--", "true").OK()
@@ -98,5 +98,5 @@ func TestAttachRefusals(t *testing.T) {
 	b.CLI("attach", own, "--", "touch", "unaudited").Exits(125, "no quorum")
 	a.Up()
 	m.Settle()
-	equal(t, "the box's files", b.CLI("attach", own, "--", "ls").OK(), "")
+	rig.MustEqual(t, "the box's files", b.CLI("attach", own, "--", "ls").OK(), "")
 }

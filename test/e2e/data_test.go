@@ -40,7 +40,7 @@ func TestCopiesAreMadeAgain(t *testing.T) {
 	b.CLI("fetch", id).In(clone).OK()
 
 	rig.Sh(t, b.Dir, "printf X | dd of=runs/"+id+".1.log bs=1 seek=5 conv=notrunc")
-	equal(t, "a log with one damaged copy", b.CLI("logs", id).OK(), "said")
+	rig.MustEqual(t, "a log with one damaged copy", b.CLI("logs", id).OK(), "said")
 	rig.Eventually(t, "the damaged copy is replaced", func() bool {
 		return rig.Exec(t, b.Dir, "grep", "-q", "said", "runs/"+id+".1.log").Code() == 0
 	})
@@ -59,7 +59,7 @@ func TestRetention(t *testing.T) {
 		t.Fatalf("gc did %+v", done)
 	}
 	a.CLI("show", ids[0]).Exits(1, "no run")
-	equal(t, "files", rig.Sh(t, a.Dir, "ls runs"), ids[2]+".1.log")
+	rig.MustEqual(t, "files", rig.Sh(t, a.Dir, "ls runs"), ids[2]+".1.log")
 	a.CLI("audit", "verify").OK()
 }
 
@@ -86,7 +86,7 @@ func TestFullDisk(t *testing.T) {
 	awaitHealth(m, b, policy.Ready)
 	m.Node("c").PowerOff() // so the quorum needs b's log
 	m.Status()
-	equal(t, "a run on b", a.CLI("run", "--node", "b", "--", "echo", "back").OK(), "back")
+	rig.MustEqual(t, "a run on b", a.CLI("run", "--node", "b", "--", "echo", "back").OK(), "back")
 }
 
 func TestAudit(t *testing.T) {
@@ -99,14 +99,14 @@ func TestAudit(t *testing.T) {
 	for _, row := range rig.JSON[[]policy.AuditRow](b.CLI("audit", "ls", "--json", "--target", run.ID, "--since", "1h")) {
 		actions = append(actions, row.Action)
 	}
-	equal(t, "the run's rows", actions, []string{"run.submit", "run.claim", "run.finish"})
-	equal(t, "filtered rows", len(rig.JSON[[]policy.AuditRow](b.CLI("audit", "ls", "--json", "--action", "node.cordon", "--actor", run.Caller[:len(run.Caller)-1]+"b"))), 1)
+	rig.MustEqual(t, "the run's rows", actions, []string{"run.submit", "run.claim", "run.finish"})
+	rig.MustEqual(t, "filtered rows", len(rig.JSON[[]policy.AuditRow](b.CLI("audit", "ls", "--json", "--action", "node.cordon", "--actor", run.Caller[:len(run.Caller)-1]+"b"))), 1)
 	rig.Contains(t, b.CLI("audit", "verify").OK(), "are sound")
 
 	receipt := m.Node("d").CLI("show", "last", "--receipt").OK()
 	var signed struct{ Body policy.Receipt }
 	rig.Check(t, json.Unmarshal([]byte(receipt), &signed))
-	equal(t, "the receipt", []string{signed.Body.InputCommit, signed.Body.Attempt.NodeName}, []string{run.Workspace.Source.Commit, run.Node})
+	rig.MustEqual(t, "the receipt", []string{signed.Body.InputCommit, signed.Body.Attempt.NodeName}, []string{run.Workspace.Source.Commit, run.Node})
 	export, mesh := b.CLI("audit", "export").OK(), m.Status().Mesh
 	rig.Contains(t, export, signed.Body.Row.Hash)
 	forged := rig.Start(t, 1, 0).Node("a").CLI("audit", "export").OK()

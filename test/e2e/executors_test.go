@@ -32,7 +32,7 @@ func TestNamedExecutors(t *testing.T) {
 	b.Up()
 	m.Open("go")
 	a.CLI("wait", first, second).OK()
-	equal(t, "the executors", []string{a.Show(first).Executor, a.Show(second).Executor}, []string{"b/small", "b/small"})
+	rig.MustEqual(t, "the executors", []string{a.Show(first).Executor, a.Show(second).Executor}, []string{"b/small", "b/small"})
 
 	a.CLI("project", "set", "p", "--executor", "b/nothing").Exits(1, "no executor b/nothing")
 	a.CLI("project", "set", "p", "--executor", "b/small").OK()
@@ -41,9 +41,9 @@ func TestNamedExecutors(t *testing.T) {
 	a.CLI("executor", "rm", "b/small").Exits(0, "removed")
 	a.CLI("run", "--project", "p", "--", "true").Exits(125, "no executor b/small")
 	a.CLI("retry", "last").Exits(125, "no executor b/small")
-	equal(t, "b's executors", len(rig.JSON[[]api.Executor](b.CLI("executor", "ls", "b", "--json"))), 5)
+	rig.MustEqual(t, "b's executors", len(rig.JSON[[]api.Executor](b.CLI("executor", "ls", "b", "--json"))), 5)
 	rig.Contains(t, a.CLI("audit", "ls").OK(), "executor.set", "executor.remove", "project.set")
-	equal(t, "projects that a stranger sees", b.CLI("project", "ls", "--json").OK(), "[]")
+	rig.MustEqual(t, "projects that a stranger sees", b.CLI("project", "ls", "--json").OK(), "[]")
 	b.CLI("project", "show", "p").Exits(1, "belongs to")
 }
 
@@ -76,9 +76,9 @@ func TestSandboxFile(t *testing.T) {
 	}
 	ask("\ufeff# small\r\nresources:\r\n  disk: 2G\r\n").OK()
 	run := a.Show("last")
-	equal(t, "the limit and the hash", []any{run.Disk, run.SandboxFile}, []any{2 * policy.GiB, strings.Fields(rig.Sh(t, repo, "sha256sum "+policy.SandboxFilePath))[0]})
+	rig.MustEqual(t, "the limit and the hash", []any{run.Disk, run.SandboxFile}, []any{2 * policy.GiB, strings.Fields(rig.Sh(t, repo, "sha256sum "+policy.SandboxFilePath))[0]})
 	ask("resources:\n  disk: 2G\n", "--disk", "3g").OK()
-	equal(t, "a flag's limit", a.Show("last").Disk, 3*policy.GiB)
+	rig.MustEqual(t, "a flag's limit", a.Show("last").Disk, 3*policy.GiB)
 	ask("resources:\n  dsik: 2G\n").Exits(125, "sandbox.yaml: line 2", `the nearest is "disk"`)
 	ask("capabilities: {network: lab}").Exits(125, "only a named project has grants")
 	ask("capabilities: {devices: [scope]}", "--project", "p").Exits(125, "project p has no device grant named scope")

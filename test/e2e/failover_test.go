@@ -46,9 +46,9 @@ func TestFailoverFollowed(t *testing.T) {
 	run.Await("attempt 2\n")
 	m.Open("go")
 	run.Exits(4, "attempt 1 was lost: "+lost.Name+" stopped answering", "branch cloop/")
-	equal(t, "stdout", run.Out(), "attempt 1\nattempt 2\n")
+	rig.MustEqual(t, "stdout", run.Out(), "attempt 1\nattempt 2\n")
 	shown := a.Show("last")
-	equal(t, "the result", rig.Sh(t, repo, "git show cloop/"+shown.ID+":made"), shown.Attempts[1].Node)
+	rig.MustEqual(t, "the result", rig.Sh(t, repo, "git show cloop/"+shown.ID+":made"), shown.Attempts[1].Node)
 	rig.Contains(t, a.CLI("show", "last").OK(), "attempt 1", "lost after", "attempt 2", "exited with code 4")
 }
 
@@ -60,14 +60,14 @@ func TestReturningNodeIsSuperseded(t *testing.T) {
 	first := m.Node(a.Show(id).Node)
 	first.Freeze()
 	a.CLI("wait", id).OK()
-	equal(t, "the cut-off attempt", rig.CountProcesses("sleep", nap), 1)
+	rig.MustEqual(t, "the cut-off attempt", rig.CountProcesses("sleep", nap), 1)
 	first.Thaw()
 	awaitNappers(t, nap, 0)
 	run := a.AwaitRun(id, "has the late outcome", func(r *api.Run) bool { return r.Attempts[0].Outcome != nil })
-	equal(t, "the run", []any{run.State, *run.ExitCode, run.Result().Number}, []any{policy.Exited, 0, 2})
-	equal(t, "the accepted result", rig.Sh(t, repo, "git show "+a.CLI("fetch", id).In(repo).OK()+":made"), "2")
-	equal(t, "the superseded one", rig.Sh(t, repo, "git show "+a.CLI("fetch", id, "--attempt", "1").In(repo).OK()+":made"), "1")
-	equal(t, "its log", a.CLI("logs", id, "--attempt", "1").OK(), "attempt 1")
+	rig.MustEqual(t, "the run", []any{run.State, *run.ExitCode, run.Result().Number}, []any{policy.Exited, 0, 2})
+	rig.MustEqual(t, "the accepted result", rig.Sh(t, repo, "git show "+a.CLI("fetch", id).In(repo).OK()+":made"), "2")
+	rig.MustEqual(t, "the superseded one", rig.Sh(t, repo, "git show "+a.CLI("fetch", id, "--attempt", "1").In(repo).OK()+":made"), "1")
+	rig.MustEqual(t, "its log", a.CLI("logs", id, "--attempt", "1").OK(), "attempt 1")
 }
 
 func TestSleeperDoesNotStartAFinishedRun(t *testing.T) {
@@ -80,7 +80,7 @@ func TestSleeperDoesNotStartAFinishedRun(t *testing.T) {
 	a.CLI("wait", id).OK()
 	b.Thaw()
 	rig.Eventually(t, "b works again", func() bool { return b.CLI("run", "--node", "b", "--", "true").Code() == 0 })
-	equal(t, "where it started", rig.Sh(t, m.Dir, "cat starts"), "a")
+	rig.MustEqual(t, "where it started", rig.Sh(t, m.Dir, "cat starts"), "a")
 }
 
 func TestQuarantine(t *testing.T) {
@@ -94,7 +94,7 @@ func TestQuarantine(t *testing.T) {
 	m.Open("go")
 	a.CLI("quarantine", "release", id).OK()
 	a.CLI("wait", id).OK()
-	equal(t, "the log", a.CLI("logs", id).OK(), "attempt 3")
+	rig.MustEqual(t, "the log", a.CLI("logs", id).OK(), "attempt 3")
 	a.CLI("quarantine", "release", id).Exits(1, "not in quarantine")
 }
 
@@ -118,9 +118,9 @@ func TestNeverStartedTwice(t *testing.T) {
 	m.Node("b").Thaw()
 	a.CLI("wait", waits).OK()
 	for _, id := range []string{waits, fails, capped} {
-		equal(t, "attempts", len(a.Show(id).Attempts), 1)
+		rig.MustEqual(t, "attempts", len(a.Show(id).Attempts), 1)
 	}
-	equal(t, "a run that was reported lost", a.AwaitRun(fails, "has a late outcome", func(r *api.Run) bool { return r.Attempts[0].Outcome != nil }).State, policy.Lost)
+	rig.MustEqual(t, "a run that was reported lost", a.AwaitRun(fails, "has a late outcome", func(r *api.Run) bool { return r.Attempts[0].Outcome != nil }).State, policy.Lost)
 }
 
 func TestFenceNeverOverlaps(t *testing.T) {
@@ -130,7 +130,7 @@ func TestFenceNeverOverlaps(t *testing.T) {
 	awaitNappers(t, nap+"1", 1)
 	m.Node(a.Show(id).Node).Freeze()
 	awaitNappers(t, nap+"2", 1)
-	equal(t, "the first attempt, under its frozen daemon", rig.CountProcesses("sleep", nap+"1"), 0)
+	rig.MustEqual(t, "the first attempt, under its frozen daemon", rig.CountProcesses("sleep", nap+"1"), 0)
 }
 
 func TestResume(t *testing.T) {
@@ -140,7 +140,7 @@ func TestResume(t *testing.T) {
 	id := a.CLI("run", "-d", "--on-lost", "resume", "--", "sh", "-c", `echo $CLOOP_ATTEMPT >> progress; [ $CLOOP_ATTEMPT = 2 ] || sleep 1000`).In(repo).OK()
 	m.Node(a.AwaitRun(id, "has a checkpoint", func(r *api.Run) bool { return len(r.Attempts) > 0 && r.Attempts[0].Checkpointed }).Node).PowerOff()
 	a.CLI("wait", id).OK()
-	equal(t, "both attempts' work", rig.Sh(t, repo, "git show "+a.CLI("fetch", id).In(repo).OK()+":progress"), "1\n2")
+	rig.MustEqual(t, "both attempts' work", rig.Sh(t, repo, "git show "+a.CLI("fetch", id).In(repo).OK()+":progress"), "1\n2")
 }
 
 func TestNoFailoverToLessIsolation(t *testing.T) {
@@ -148,16 +148,16 @@ func TestNoFailoverToLessIsolation(t *testing.T) {
 	bare := m.Add("bare").Unshare("-Ur", "echo 0 > /proc/sys/user/max_user_namespaces").Enter(false, "--allow-host-process")
 	m.Settle()
 	rig.Contains(t, bare.Log(), "the executor sandbox cannot run here")
-	equal(t, "a run that asks for no sandbox", a.CLI("run", "--driver", "process", "--", "printenv", "CLOOP_NODE").OK(), "bare")
+	rig.MustEqual(t, "a run that asks for no sandbox", a.CLI("run", "--driver", "process", "--", "printenv", "CLOOP_NODE").OK(), "bare")
 	id := a.Detach(announce + m.Gate("go"))
 	b := a.AwaitLog(id, "attempt 1")
 	b.Kill()
 	run := a.AwaitRun(id, "waits for a place", func(r *api.Run) bool { return len(r.Waiting) > 0 })
-	equal(t, "with nowhere to go", []any{run.State, len(run.Attempts)}, []any{policy.Running, 1})
+	rig.MustEqual(t, "with nowhere to go", []any{run.State, len(run.Attempts)}, []any{policy.Running, 1})
 	m.Open("go")
 	b.Up()
 	a.CLI("wait", id).OK()
-	equal(t, "attempts once its node is back", len(a.Show(id).Attempts), 1)
+	rig.MustEqual(t, "attempts once its node is back", len(a.Show(id).Attempts), 1)
 }
 
 const counting = `i=0; while [ $i -lt 50 ]; do i=$((i+1)); echo $i; sleep 0.01; done; `
@@ -179,8 +179,8 @@ func TestBriefOutageCausesNoRestart(t *testing.T) {
 	awaitHealth(m, n, policy.Unreachable)
 	n.Thaw()
 	m.Open("up")
-	equal(t, "the log", run.Exits(0).Out(), numbers(3))
-	equal(t, "attempts", len(a.Show("last").Attempts), 1)
+	rig.MustEqual(t, "the log", run.Exits(0).Out(), numbers(3))
+	rig.MustEqual(t, "attempts", len(a.Show("last").Attempts), 1)
 }
 
 func TestAdoptionAfterKill(t *testing.T) {
@@ -194,9 +194,9 @@ func TestAdoptionAfterKill(t *testing.T) {
 	awaitNappers(t, nap, 0) // the timeout needs no daemon
 	a.Up()
 	run.Exits(9, "branch cloop/")
-	equal(t, "the log", run.Out(), numbers(2))
+	rig.MustEqual(t, "the log", run.Out(), numbers(2))
 	a.CLI("wait", timed).Exits(124)
-	equal(t, "attempts", len(a.Show(timed).Attempts), 1)
+	rig.MustEqual(t, "attempts", len(a.Show(timed).Attempts), 1)
 	rig.Eventually(t, "the attempts are cleaned up", func() bool { return rig.Sh(t, a.Dir, "ls attempts") == "" })
 }
 
@@ -210,7 +210,7 @@ func TestRestartOnPurposeMovesNothing(t *testing.T) {
 	n.Up()
 	m.Open("go")
 	a.CLI("wait", id).OK()
-	equal(t, "attempts", len(a.Show(id).Attempts), 1)
+	rig.MustEqual(t, "attempts", len(a.Show(id).Attempts), 1)
 }
 
 func TestOrphansAreSwept(t *testing.T) {
@@ -253,7 +253,7 @@ func TestWholeMeshSleeps(t *testing.T) {
 	m.Open("go")
 	m.Node("b").CLI(append([]string{"wait"}, ids...)...).OK()
 	for _, id := range ids {
-		equal(t, "attempts", len(m.Node("b").Show(id).Attempts), 1)
+		rig.MustEqual(t, "attempts", len(m.Node("b").Show(id).Attempts), 1)
 	}
 }
 
@@ -284,5 +284,5 @@ func TestSubmitterAndExecutorBothGo(t *testing.T) {
 	other.AwaitRun(id, "exits", inState(policy.Exited))
 	laptop.Up()
 	m.Settle()
-	equal(t, "the result", rig.Sh(t, repo, "git show "+laptop.CLI("fetch", "last").In(repo).OK()+":made"), "uncommitted")
+	rig.MustEqual(t, "the result", rig.Sh(t, repo, "git show "+laptop.CLI("fetch", "last").In(repo).OK()+":made"), "uncommitted")
 }

@@ -45,17 +45,17 @@ chmod 755 nvidia-smi`)
 	}
 	first, second := a.Detach(show+m.Gate("first"), "--gpus", "1"), a.Detach(show+m.Gate("second"), "--gpus", "1")
 	got := []string{sees(first), sees(second)}
-	equal(t, "two runs", slices.Sorted(slices.Values(got)), []string{"[GPU-aaaa] nvidia-uvm nvidia0 nvidiactl", "[GPU-bbbb] nvidia-uvm nvidia1 nvidiactl"})
+	rig.MustEqual(t, "two runs", slices.Sorted(slices.Values(got)), []string{"[GPU-aaaa] nvidia-uvm nvidia0 nvidiactl", "[GPU-bbbb] nvidia-uvm nvidia1 nvidiactl"})
 
 	third := a.Detach(show, "--gpus", "1")
-	equal(t, "a third", a.Show(third).State, policy.Queued)
+	rig.MustEqual(t, "a third", a.Show(third).State, policy.Queued)
 	rig.Contains(t, a.CLI("show", third).OK(), "gpus", "2 of 2 in use")
-	equal(t, "a run without --gpus", a.CLI("run", "--", "sh", "-c", show).OK(), "[]")
+	rig.MustEqual(t, "a run without --gpus", a.CLI("run", "--", "sh", "-c", show).OK(), "[]")
 	a.CLI("run", "--gpus", "3", "--", "true").Exits(125, "has 2, needs 3")
 	m.Open("second")
-	equal(t, "the third's GPU", sees(third), got[1])
+	rig.MustEqual(t, "the third's GPU", sees(third), got[1])
 	m.Open("first")
-	equal(t, "both", a.CLI("run", "--gpus", "2", "--", "sh", "-c", show).OK(), "[GPU-aaaa,GPU-bbbb] nvidia-uvm nvidia0 nvidia1 nvidiactl")
+	rig.MustEqual(t, "both", a.CLI("run", "--gpus", "2", "--", "sh", "-c", show).OK(), "[GPU-aaaa,GPU-bbbb] nvidia-uvm nvidia0 nvidia1 nvidiactl")
 }
 
 func TestGrantDevice(t *testing.T) {
@@ -69,9 +69,9 @@ func TestGrantDevice(t *testing.T) {
 	grant("probe", "--path", "/dev/ttyUSB0", "--target", "/dev/probe").OK()
 	grant("meter", "--path", "/dev/ttyUSB1", "--read-only").OK()
 	const use = `for d in probe ttyUSB0 ttyUSB1 sda; do head -c1 /dev/$d >/dev/null && echo read $d; true >/dev/$d && echo wrote $d; done 2>/dev/null; :`
-	equal(t, "the project", a.CLI("run", "--project", "lab", "--", "sh", "-c", use).OK(), "read probe\nwrote probe\nread ttyUSB1")
-	equal(t, "another", a.CLI("run", "--", "sh", "-c", use).OK(), "")
-	equal(t, "the host's node", rig.Sh(t, "/", fmt.Sprintf("stat -c '%%a %%u %%g' /proc/%d/root/dev/ttyUSB0", a.PID())), "660 0 20")
+	rig.MustEqual(t, "the project", a.CLI("run", "--project", "lab", "--", "sh", "-c", use).OK(), "read probe\nwrote probe\nread ttyUSB1")
+	rig.MustEqual(t, "another", a.CLI("run", "--", "sh", "-c", use).OK(), "")
+	rig.MustEqual(t, "the host's node", rig.Sh(t, "/", fmt.Sprintf("stat -c '%%a %%u %%g' /proc/%d/root/dev/ttyUSB0", a.PID())), "660 0 20")
 	a.CLI("run", "--project", "lab", "--driver", "process", "--", "true").Exits(125, "devices", "has no box")
 }
 
@@ -92,7 +92,7 @@ func TestGrantFolder(t *testing.T) {
 	grant("lab", shelf+"/set", "--target", "/data").OK()
 	grant("lab", shelf+"/out", "--write").OK()
 	run("lab", "cp /data/table "+shelf+"/out/ && echo >>/data/table").Exits(2, "Read-only")
-	equal(t, "the host's files", rig.Sh(t, shelf, "cat set/table out/table"), "rows\nrows")
+	rig.MustEqual(t, "the host's files", rig.Sh(t, shelf, "cat set/table out/table"), "rows\nrows")
 	run("other", "cat /data/table").Exits(1, "No such file")
 
 	grant("link", shelf+"/escape", "--target", "/data").OK()
@@ -100,16 +100,16 @@ func TestGrantFolder(t *testing.T) {
 	grant("locked", shelf+"/locked", "--write").OK()
 	run("locked", "true").Exits(125, "write "+shelf+"/locked", "give that user access")
 	grant("above", m.Dir, "--target", "/data").OK()
-	equal(t, "the node's data folder", run("above", "ls -A /data/"+filepath.Base(a.Dir)).OK(), "")
+	rig.MustEqual(t, "the node's data folder", run("above", "ls -A /data/"+filepath.Base(a.Dir)).OK(), "")
 }
 
 func TestDiskLimit(t *testing.T) {
 	a, repo := start(t, 1, 0).Node("a"), repository(t)
 	a.CLI("run", "--disk", "4m", "--", "sh", "-c", "head -c 5000000 /dev/urandom >/tmp/f; sleep 600").Exits(137, "out of disk", "4 MiB", "--disk")
-	equal(t, "the state", rig.JSON[api.Run](a.CLI("show", "last", "--json")).State, policy.Killed)
+	rig.MustEqual(t, "the state", rig.JSON[api.Run](a.CLI("show", "last", "--json")).State, policy.Killed)
 	a.CLI("run", "--disk", "4m", "--", "sh", "-c", "head -c 1000000 /dev/urandom >f.tmp").In(repo).OK()
 	write(t, repo, "big", strings.Repeat("x", 5<<20))
-	equal(t, "output", a.CLI("run", "--disk", "4m", "--", "echo", "ran").In(repo).Exits(125, "before the run starts", "--disk").Out(), "")
+	rig.MustEqual(t, "output", a.CLI("run", "--disk", "4m", "--", "echo", "ran").In(repo).Exits(125, "before the run starts", "--disk").Out(), "")
 }
 
 func TestSandboxFileMounts(t *testing.T) {
@@ -119,7 +119,7 @@ func TestSandboxFileMounts(t *testing.T) {
   - {source: sub, target: /opt/cloop-test, read_only: true}
   - {source: cache.tmp/pip, target: /cloop/home/.cache/pip}
 `)
-	equal(t, "output", a.CLI("run", "--", "sh", "-c", "cp /opt/cloop-test/file ~/.cache/pip/; cat cache.tmp/pip/file; touch /opt/cloop-test/new").In(repo).Exits(1, "Read-only").Out(), "one\n")
+	rig.MustEqual(t, "output", a.CLI("run", "--", "sh", "-c", "cp /opt/cloop-test/file ~/.cache/pip/; cat cache.tmp/pip/file; touch /opt/cloop-test/new").In(repo).Exits(1, "Read-only").Out(), "one\n")
 	write(t, repo, policy.SandboxFilePath, "mounts: [{source: out, target: /data}]\n")
 	a.CLI("run", "--", "true").In(repo).Exits(125, "mount out at /data", "inside the workspace")
 }

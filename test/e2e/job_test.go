@@ -32,8 +32,8 @@ func TestMainJob(t *testing.T) {
 	run.Await("oops") // the output is live
 	m.Open("go")
 	run.Exits(7, "kept at home for looking like credentials: .env", "exit 7, 2 files changed, branch cloop/")
-	equal(t, "stdout", run.Out(), "one\nunstaged\nstaged\n 00 01 ff\n.git\n.gitignore\nnumbers\nsub\n1\n")
-	equal(t, "the checkout", rig.Sh(t, repo, fingerprint), before)
+	rig.MustEqual(t, "stdout", run.Out(), "one\nunstaged\nstaged\n 00 01 ff\n.git\n.gitignore\nnumbers\nsub\n1\n")
+	rig.MustEqual(t, "the checkout", rig.Sh(t, repo, fingerprint), before)
 
 	shown := rig.JSON[api.Run](a.CLI("show", "last", "--json"))
 	if shown.Node == "a" || shown.State != policy.Exited || len(shown.InputCopies) != 2 || len(shown.Attempts[0].Copies) != 2 {
@@ -41,9 +41,9 @@ func TestMainJob(t *testing.T) {
 	}
 	for _, n := range m.Nodes {
 		logs := n.CLI("logs", shown.ID[:4]).Exits(0)
-		equal(t, "the log read on "+n.Name, []string{logs.Out(), logs.Err()}, []string{run.Out(), "oops\n"})
+		rig.MustEqual(t, "the log read on "+n.Name, []string{logs.Out(), logs.Err()}, []string{run.Out(), "oops\n"})
 	}
-	equal(t, "after the merge", rig.Sh(t, repo, "git stash -qu; git merge -q cloop/"+shown.ID+"; cat sub/new sub/file; ls sub"), "made\none\nunstaged\nfile\nnew")
+	rig.MustEqual(t, "after the merge", rig.Sh(t, repo, "git stash -qu; git merge -q cloop/"+shown.ID+"; cat sub/new sub/file; ls sub"), "made\none\nunstaged\nfile\nnew")
 }
 
 func TestFetchDiffApply(t *testing.T) {
@@ -52,7 +52,7 @@ func TestFetchDiffApply(t *testing.T) {
 	rig.Sh(t, repo, "echo mine > wip")
 	id := a.CLI("run", "-d", "--node", "b", "--", "sh", "-c", "sed -i s/1/first/ numbers; git commit -qam 'by the run'; echo z > loose").In(repo).OK()
 	a.CLI("wait", id).OK()
-	equal(t, "branches before fetch", rig.Sh(t, repo, "git branch --list 'cloop/*'"), "")
+	rig.MustEqual(t, "branches before fetch", rig.Sh(t, repo, "git branch --list 'cloop/*'"), "")
 
 	diff := a.CLI("diff", id).In(repo).OK()
 	if rig.Contains(t, diff, "+first", "+z"); strings.Contains(diff, "mine") {
@@ -60,12 +60,12 @@ func TestFetchDiffApply(t *testing.T) {
 	}
 	clone := rig.TempDir(t)
 	rig.Sh(t, clone, "git clone -q "+repo+" .")
-	equal(t, "fetch in another clone", a.CLI("fetch", id).In(clone).OK(), "cloop/"+id)
+	rig.MustEqual(t, "fetch in another clone", a.CLI("fetch", id).In(clone).OK(), "cloop/"+id)
 	rig.Contains(t, rig.Sh(t, clone, "git log --format=%s cloop/"+id), "by the run", "first")
 
 	rig.Sh(t, repo, "sed -i s/9/last/ numbers")
 	a.CLI("apply", id).In(repo).OK()
-	equal(t, "a three-way apply", rig.Sh(t, repo, "sed -n '1p;$p' numbers; cat loose wip"), "first\nlast\nz\nmine")
+	rig.MustEqual(t, "a three-way apply", rig.Sh(t, repo, "sed -n '1p;$p' numbers; cat loose wip"), "first\nlast\nz\nmine")
 	a.CLI("fetch", id).Exits(1, "not in a git checkout")
 	a.CLI("run", "--", "true").In(repo).OK()
 	a.CLI("fetch", "last").In(repo).Exits(1, "wrote no changes back")
@@ -75,9 +75,9 @@ func TestRefusedWriteBack(t *testing.T) {
 	m := start(t, 1, 0)
 	a, repo := m.Node("a"), repository(t)
 	a.CLI("run", "--output", "*.tmp", "--", "sh", "-c", "echo said; echo kept > o.tmp; ln -s /etc/passwd escape").In(repo).Exits(125, `"escape"`, "write-back refused")
-	equal(t, "branches", rig.Sh(t, repo, "git branch --list 'cloop/*'"), "")
-	equal(t, "the log", a.CLI("logs", "last").OK(), "said")
-	equal(t, "the outputs", a.CLI("get", "last").In(repo).OK(), "o.tmp")
+	rig.MustEqual(t, "branches", rig.Sh(t, repo, "git branch --list 'cloop/*'"), "")
+	rig.MustEqual(t, "the log", a.CLI("logs", "last").OK(), "said")
+	rig.MustEqual(t, "the outputs", a.CLI("get", "last").In(repo).OK(), "o.tmp")
 	a.CLI("wait", "last").Exits(125, "write-back refused")
 	rig.Contains(t, a.CLI("show", "last").OK(), "write-back refused")
 
@@ -96,12 +96,12 @@ func TestOutputs(t *testing.T) {
 	a := start(t, 1, 1).Node("a")
 	dir := rig.TempDir(t)
 	a.CLI("run", "--node", "b", "--output", "out/**", "--", "sh", "-c", "mkdir -p out/deep; echo 1 > out/deep/x; echo 2 > other").Exits(0, "1 output file")
-	equal(t, "get", a.CLI("get", "last", dir).OK(), dir+"/out/deep/x")
+	rig.MustEqual(t, "get", a.CLI("get", "last", dir).OK(), dir+"/out/deep/x")
 	rig.Sh(t, dir, "echo edited > out/deep/x")
 	a.CLI("get", "last", dir).Exits(1, "--force")
-	equal(t, "an existing file", rig.Sh(t, dir, "cat out/deep/x"), "edited")
+	rig.MustEqual(t, "an existing file", rig.Sh(t, dir, "cat out/deep/x"), "edited")
 	a.CLI("get", "last", dir, "--force").OK()
-	equal(t, "a replaced file", rig.Sh(t, dir, "cat out/deep/x"), "1")
+	rig.MustEqual(t, "a replaced file", rig.Sh(t, dir, "cat out/deep/x"), "1")
 }
 
 func TestEach(t *testing.T) {
@@ -110,14 +110,14 @@ func TestEach(t *testing.T) {
 	items := write(t, dir, "items", "\ufeffone\r\n\r\ntwo words\r\n$(three)")
 	script := `echo "$CLOOP_ITEM" | tee out; [ "$CLOOP_ITEM" != 'two words' ] || [ -e ` + m.Gates + `/fixed ] || exit 3`
 	run := a.CLI("run", "--each", items, "--output", "out", "--", "sh", "-c", script).Exits(3, "2 of 3 runs succeeded")
-	equal(t, "stdout", run.Out(), "one\ntwo words\n$(three)\n")
+	rig.MustEqual(t, "stdout", run.Out(), "one\ntwo words\n$(three)\n")
 	group := a.Show("last").ID
-	equal(t, "the group's logs", a.CLI("logs", group).OK()+"\n", run.Out())
+	rig.MustEqual(t, "the group's logs", a.CLI("logs", group).OK()+"\n", run.Out())
 	a.CLI("wait", group).Exits(3)
 	a.CLI("get", group, dir).OK()
-	equal(t, "outputs", rig.Sh(t, dir, "cat "+group+"-3/out"), "$(three)")
+	rig.MustEqual(t, "outputs", rig.Sh(t, dir, "cat "+group+"-3/out"), "$(three)")
 	m.Open("fixed")
-	equal(t, "what retry ran", a.CLI("retry", group).OK(), "two words")
+	rig.MustEqual(t, "what retry ran", a.CLI("retry", group).OK(), "two words")
 
 	many := a.Detach("sleep 1000", "--each", write(t, dir, "many", strings.Repeat("x\n", 50)))
 	a.CLI("stop", many).Exits(0, "50 killed")
@@ -128,16 +128,16 @@ func TestEach(t *testing.T) {
 func TestKept(t *testing.T) {
 	a := start(t, 1, 1).Node("a")
 	for want := range 3 {
-		equal(t, "lines so far", a.CLI("run", "--workspace", "kept", "--project", "p", "--", "sh", "-c", "echo >> n; wc -l < n").OK(), fmt.Sprint(want+1))
+		rig.MustEqual(t, "lines so far", a.CLI("run", "--workspace", "kept", "--project", "p", "--", "sh", "-c", "echo >> n; wc -l < n").OK(), fmt.Sprint(want+1))
 	}
-	equal(t, "another project's", a.CLI("run", "--workspace", "kept", "--project", "q", "--", "ls").OK(), "")
+	rig.MustEqual(t, "another project's", a.CLI("run", "--workspace", "kept", "--project", "q", "--", "ls").OK(), "")
 }
 
 func TestBind(t *testing.T) {
 	m := start(t, 1, 1)
 	b, dir := m.Node("b"), rig.TempDir(t)
-	equal(t, "the node", b.CLI("run", "--workspace", "bind", "--", "sh", "-c", "echo here > f; echo $CLOOP_NODE").In(dir).OK(), "b")
-	equal(t, "the file", rig.Sh(t, dir, "cat f; stat -c %u f"), fmt.Sprint("here\n", os.Getuid()))
+	rig.MustEqual(t, "the node", b.CLI("run", "--workspace", "bind", "--", "sh", "-c", "echo here > f; echo $CLOOP_NODE").In(dir).OK(), "b")
+	rig.MustEqual(t, "the file", rig.Sh(t, dir, "cat f; stat -c %u f"), fmt.Sprint("here\n", os.Getuid()))
 	for _, refused := range []string{"/etc", "/", b.Dir, m.Node("a").Dir, m.Dir} {
 		b.CLI("run", "--workspace", "bind", "--", "true").In(refused).Exits(125, "cannot bind")
 	}
@@ -152,11 +152,11 @@ func TestLogsAreExact(t *testing.T) {
 	rig.Contains(t, run.Err(), sum)
 	id := a.Show("last").ID
 	m.Node("b").PowerOff()
-	equal(t, "the log without its node", fmt.Sprintf("%x", sha256.Sum256([]byte(m.Node("c").CLI("logs", id).Exits(0).Out()))), sum)
+	rig.MustEqual(t, "the log without its node", fmt.Sprintf("%x", sha256.Sum256([]byte(m.Node("c").CLI("logs", id).Exits(0).Out()))), sum)
 	m.Node("b").Up()
 	m.Settle()
 	for i := range 30 {
-		equal(t, "a run that prints and exits at once", a.CLI("run", "--", "printf", fmt.Sprint(i)).OK(), fmt.Sprint(i))
+		rig.MustEqual(t, "a run that prints and exits at once", a.CLI("run", "--", "printf", fmt.Sprint(i)).OK(), fmt.Sprint(i))
 	}
 }
 
@@ -180,8 +180,8 @@ func TestDevRunsACommand(t *testing.T) {
 	if !regexp.MustCompile(`^[bc]\n$`).MatchString(dev.Out()) {
 		t.Fatalf("it ran on %q, and not on another node", dev.Out())
 	}
-	equal(t, "what came back", rig.Sh(t, repo, "git show $(git branch --list 'cloop/*'):new; cat cloop-*/o.tmp"), "1\n1")
-	equal(t, "what is left", rig.Sh(t, temp, "ls -A"), "")
+	rig.MustEqual(t, "what came back", rig.Sh(t, repo, "git show $(git branch --list 'cloop/*'):new; cat cloop-*/o.tmp"), "1\n1")
+	rig.MustEqual(t, "what is left", rig.Sh(t, temp, "ls -A"), "")
 }
 
 func TestDevServesOtherCommands(t *testing.T) {
@@ -197,14 +197,14 @@ func TestDevServesOtherCommands(t *testing.T) {
 	}
 	dev := cli("dev", "--engine", "none").Await("Ctrl-C stops it")
 	status := rig.JSON[api.Status](cli("status", "--json"))
-	equal(t, "nodes and tolerance", []int{len(status.Nodes), status.Tolerates}, []int{3, 1})
+	rig.MustEqual(t, "nodes and tolerance", []int{len(status.Nodes), status.Tolerates}, []int{3, 1})
 	nap := fmt.Sprintf("1000.%d1", os.Getpid())
 	cli("run", "-d", "--", "sleep", nap).OK()
 	rig.Eventually(t, "the run starts", func() bool { return rig.CountProcesses("sleep", nap) == 1 })
 	rig.Check(t, dev.Process.Signal(syscall.SIGINT))
 	dev.Exits(0)
-	equal(t, "workloads left", rig.CountProcesses("sleep", nap), 0)
-	equal(t, "files left", rig.Sh(t, temp, "ls -A"), "")
+	rig.MustEqual(t, "workloads left", rig.CountProcesses("sleep", nap), 0)
+	rig.MustEqual(t, "files left", rig.Sh(t, temp, "ls -A"), "")
 	cli("status").Exits(1, "no cloopd is running", "cloopd dev")
 }
 
@@ -212,7 +212,7 @@ func TestDevKeepsAFolder(t *testing.T) {
 	t.Parallel()
 	dir := rig.TempDir(t)
 	for _, want := range []string{"1", "2"} {
-		equal(t, "runs so far", rig.Exec(t, dir, rig.Binary(), "dev", "--engine", "none", "--dir", "mesh", "--workspace", "kept", "--", "sh", "-c", "echo >> n; wc -l < n").OK(), want)
+		rig.MustEqual(t, "runs so far", rig.Exec(t, dir, rig.Binary(), "dev", "--engine", "none", "--dir", "mesh", "--workspace", "kept", "--", "sh", "-c", "echo >> n; wc -l < n").OK(), want)
 	}
 	rig.Exec(t, dir, rig.Binary(), "dev", "--dir", ".", "--", "true").Exits(125, "not empty")
 	rig.Exec(t, dir, rig.Binary(), "dev", "--slots", "-1", "--", "true").Exits(125, "slots must be")

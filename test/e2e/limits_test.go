@@ -80,7 +80,7 @@ func TestInputPastALimit(t *testing.T) {
 		}
 	}
 	for _, what := range []string{"ps -a", "secret ls", "token ls", "pool ls"} {
-		equal(t, what, a.CLI(strings.Fields(what+" --json")...).OK(), "[]")
+		rig.MustEqual(t, what, a.CLI(strings.Fields(what+" --json")...).OK(), "[]")
 	}
 
 	for _, c := range []struct {

@@ -6,7 +6,6 @@ package e2e
 import (
 	"os"
 	"path/filepath"
-	"reflect"
 	"strings"
 	"testing"
 
@@ -21,13 +20,6 @@ func start(t *testing.T, trusted, workers int, flags ...string) *rig.Mesh {
 	t.Helper()
 	t.Parallel()
 	return rig.Start(t, trusted, workers, flags...)
-}
-
-func equal[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if !reflect.DeepEqual(got, want) {
-		t.Fatalf("%s:\n got %.2000v\nwant %.2000v", what, got, want)
-	}
 }
 
 func write(t *testing.T, dir, name, content string) string {

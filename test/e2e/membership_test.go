@@ -26,7 +26,7 @@ func TestInvites(t *testing.T) {
 	token := a.CLI("invite", "--label", "site=north").OK()
 	tryJoin(m, "a", token).Exits(1, "already has a node named a", "still good")
 	b := m.Add("b").Up("--join", "@"+write(t, m.Dir, "token", "\ufeff"+token+"\r\n"))
-	equal(t, "the invite's label", m.Member("b").Labels["site"], "north")
+	rig.MustEqual(t, "the invite's label", m.Member("b").Labels["site"], "north")
 	tryJoin(m, "c", token).Exits(1, "already used, by b")
 	tryJoin(m, "c", a.CLI("invite", "--ttl", "1ms").OK()).Exits(1, "expired")
 	tryJoin(m, "c", token[:len(token)-3]).Exits(1, "cut short")
@@ -67,9 +67,9 @@ func TestRestartFromDisk(t *testing.T) {
 	for _, n := range status.Nodes {
 		roles = append(roles, string(n.Role)+" "+n.Labels["kept"])
 	}
-	equal(t, "roles and labels", roles, []string{"voter yes", "voter yes", "voter yes", "worker yes"})
-	equal(t, "an old log", m.Node("b").CLI("logs", id).OK(), "before")
-	equal(t, "a new run", m.Node("d").CLI("run", "--", "echo", "after").OK(), "after")
+	rig.MustEqual(t, "roles and labels", roles, []string{"voter yes", "voter yes", "voter yes", "worker yes"})
+	rig.MustEqual(t, "an old log", m.Node("b").CLI("logs", id).OK(), "before")
+	rig.MustEqual(t, "a new run", m.Node("d").CLI("run", "--", "echo", "after").OK(), "after")
 	for _, name := range []string{datadir.RaftDir, datadir.KeysFile} {
 		if _, err := os.Stat(filepath.Join(m.Node("d").Dir, name)); err == nil {
 			t.Errorf("a worker holds %s", name)
@@ -85,7 +85,7 @@ func TestDataFolder(t *testing.T) {
 	a.API = clientOf(a)
 	a.CLI("up").Exits(1, "--new")
 	a.Enter(true)
-	equal(t, "a run under a long path", a.CLI("run", "--", "echo", "fine").In(repository(t)).OK(), "fine")
+	rig.MustEqual(t, "a run under a long path", a.CLI("run", "--", "echo", "fine").In(repository(t)).OK(), "fine")
 	a.CLI("up").Exits(1, "already running")
 	a.CLI("up", "--new", "--dir", m.Dir).Exits(1, "not empty")
 	a.CLI("up", "--new", "--dir", m.Dir+"/other", "--listen", m.Member("a").Addrs[0]).Exits(1, "cannot listen", "--listen")
@@ -109,13 +109,13 @@ func TestCallers(t *testing.T) {
 	a, b := m.Node("a"), m.Node("b")
 	admins := a.Detach("echo private", "--node", "a", "--project", "theirs")
 	a.CLI("status").As(nobody-1, nobody-1).Exits(1, "may not use the node")
-	equal(t, "a runner's run", a.CLI("run", "--", "echo", "mine").As(nobody, nobody).OK(), "mine")
-	equal(t, "a runner's list", len(rig.JSON[[]api.Run](a.CLI("ps", "-a", "--json").As(nobody, nobody))), 1)
+	rig.MustEqual(t, "a runner's run", a.CLI("run", "--", "echo", "mine").As(nobody, nobody).OK(), "mine")
+	rig.MustEqual(t, "a runner's list", len(rig.JSON[[]api.Run](a.CLI("ps", "-a", "--json").As(nobody, nobody))), 1)
 	for _, args := range [][]string{{"logs", admins}, {"show", admins}, {"stop", admins}, {"invite"}, {"node", "cordon", "b"}, {"audit", "ls"}, {"mesh", "backup", "-"}, {"mesh", "set", "max-retries", "1"}} {
 		a.CLI(args...).As(nobody, nobody).Exits(1, "admin")
 		b.CLI(args...).Exits(1, "admin") // root on a worker
 	}
 	b.CLI("run", "--project", "theirs", "--", "true").Exits(125, "belongs to")
 	a.CLI("run", "--workspace", "bind", "--", "true").In(rig.TempDir(t)).As(nobody, nobody).Exits(125, "may write")
-	equal(t, "the worker's role", m.Member("b").Role, policy.Worker)
+	rig.MustEqual(t, "the worker's role", m.Member("b").Role, policy.Worker)
 }

@@ -33,12 +33,12 @@ func TestOfflineRunComesBackAndIsRecorded(t *testing.T) {
 	write(t, repo, "draft", "uncommitted\n")
 	run := b.CLI("run", "--offline", "--node", "c", "-i", "-e", "WORD=swordfish", "--", "sh", "-c", `cat draft -; echo $CLOOP_NODE ${#WORD} > made; exit 7`).
 		In(repo).Input("typed\n").Exits(7, "on c/sandbox", "branch cloop/")
-	equal(t, "output", run.Out(), "uncommitted\ntyped\n")
+	rig.MustEqual(t, "output", run.Out(), "uncommitted\ntyped\n")
 	id := b.Show("last").ID
-	equal(t, "the change", rig.Sh(t, repo, "git show cloop/"+id+":made"), "c 9")
+	rig.MustEqual(t, "the change", rig.Sh(t, repo, "git show cloop/"+id+":made"), "c 9")
 	rig.Contains(t, b.CLI("ps", "-a").OK(), id)
 	rig.Contains(t, b.CLI("show", id[:4]).OK(), "offline", "one copy only, on c")
-	equal(t, "a run on the node itself", b.CLI("run", "--offline", "--node", "b", "--", "echo", "here").OK(), "here")
+	rig.MustEqual(t, "a run on the node itself", b.CLI("run", "--offline", "--node", "b", "--", "echo", "here").OK(), "here")
 	last := b.Show("last").ID
 
 	// Both nodes remember it through a restart, and either is enough to enter it.
@@ -49,15 +49,15 @@ func TestOfflineRunComesBackAndIsRecorded(t *testing.T) {
 	a.AwaitRun(id, "is recorded with two copies", func(r *api.Run) bool { return r.Result() != nil && len(r.Result().Copies) == 2 })
 	b.Up()
 	recorded := awaitState(a, id, policy.Exited)
-	equal(t, "exit code, caller and node", []any{*recorded.ExitCode, recorded.Caller[strings.IndexByte(recorded.Caller, '@'):], recorded.Node}, []any{7, "@b", "c"})
-	equal(t, "its log on the voter", a.CLI("logs", id).OK(), "uncommitted\ntyped")
+	rig.MustEqual(t, "exit code, caller and node", []any{*recorded.ExitCode, recorded.Caller[strings.IndexByte(recorded.Caller, '@'):], recorded.Node}, []any{7, "@b", "c"})
+	rig.MustEqual(t, "its log on the voter", a.CLI("logs", id).OK(), "uncommitted\ntyped")
 	rig.Contains(t, a.CLI("audit", "ls", "--target", id).OK(), "run.submit", "offline=", "run.claim", "run.finish")
 	a.CLI("audit", "verify").OK()
 	awaitState(a, last, policy.Exited)
-	equal(t, "the last run", b.Show("last").ID, last)
+	rig.MustEqual(t, "the last run", b.Show("last").ID, last)
 	b.CLI("retry", id).Exits(125, "never stored")
-	equal(t, "a retry", b.CLI("retry", last).OK(), "here")
-	equal(t, "files that hold the variable", rig.Exec(t, a.Mesh.Dir, "grep", "-rlsa", "swordfish", ".").Exits(1).Out(), "")
+	rig.MustEqual(t, "a retry", b.CLI("retry", last).OK(), "here")
+	rig.MustEqual(t, "files that hold the variable", rig.Exec(t, a.Mesh.Dir, "grep", "-rlsa", "swordfish", ".").Exits(1).Out(), "")
 }
 
 func TestOfflineRunOutlastsTheOutage(t *testing.T) {
@@ -79,8 +79,8 @@ func TestOfflineRunOutlastsTheOutage(t *testing.T) {
 	m.Open("end")
 	b.CLI("wait", ends).OK()
 	a.Up()
-	equal(t, "attempts", len(awaitState(a, ends, policy.Exited).Attempts), 1)
-	equal(t, "its log", a.CLI("logs", ends).OK(), "once\ndone")
+	rig.MustEqual(t, "attempts", len(awaitState(a, ends, policy.Exited).Attempts), 1)
+	rig.MustEqual(t, "its log", a.CLI("logs", ends).OK(), "once\ndone")
 }
 
 func TestOfflineRunIsRefusedOrEnded(t *testing.T) {
@@ -131,11 +131,11 @@ func TestOfflineRunObeysTheLastRoster(t *testing.T) {
 	awaitState(a, first.ID, policy.Exited)
 	again, err := b.API.Submit(t.Context(), request)
 	rig.Check(t, err)
-	equal(t, "a repeated request", again.ID, first.ID)
+	rig.MustEqual(t, "a repeated request", again.ID, first.ID)
 	request.Argv = []string{"false"}
 	again, err = b.API.Submit(t.Context(), request)
 	rig.Check(t, err)
-	equal(t, "another request with its key", again.ID, first.ID)
+	rig.MustEqual(t, "another request with its key", again.ID, first.ID)
 
 	a.CLI("node", "cordon", "b", "--reason", "fan").OK()
 	rig.Eventually(t, "b has heard", func() bool { return b.CLI("run", "--offline", "--node", "b", "--", "true").Code() != 0 })

@@ -36,7 +36,7 @@ func TestExitCodes(t *testing.T) {
 	a.CLI("run", "--timeout", "100ms", "--", "sleep", "1000").Exits(124, "killed")
 	a.CLI("wait", "last").Exits(124)
 	a.CLI("run", "sh", "-c", "exit 125").Exits(125, "exit 125")
-	equal(t, "the state of any exit", a.Show("last").State, policy.Exited)
+	rig.MustEqual(t, "the state of any exit", a.Show("last").State, policy.Exited)
 }
 
 func TestEnvironment(t *testing.T) {
@@ -49,11 +49,11 @@ func TestEnvironment(t *testing.T) {
 	run := a.CLI("run", "--env", "A=x=y", "--env", "PASSED", "--", "sh", "-c", `echo "$A ${#PASSED} $DAEMONS_OWN|$CLOOP_RUN $CLOOP_NODE"; ls `+a.Dir)
 	run.Env = append(run.Env, "PASSED="+secret)
 	run.Exits(2, "No such file")
-	equal(t, "stdout", run.Out(), "x=y 20 |"+a.Show("last").ID+" a\n")
+	rig.MustEqual(t, "stdout", run.Out(), "x=y 20 |"+a.Show("last").ID+" a\n")
 	a.CLI("run", "--env", "NOT_SET_ANYWHERE", "--", "true").Exits(125, "not set")
 	a.CLI("run", "--env", "CLOOP_RUN=x", "--", "true").Exits(125, "set by cloopd")
 	a.Stop()
-	equal(t, "files with the value", rig.Sh(t, m.Dir, "grep -rl "+secret+" . || true"), "")
+	rig.MustEqual(t, "files with the value", rig.Sh(t, m.Dir, "grep -rl "+secret+" . || true"), "")
 }
 
 func TestInterrupts(t *testing.T) {
@@ -75,7 +75,7 @@ func TestHangUpOnlyDetaches(t *testing.T) {
 	rig.Check(t, run.Process.Signal(syscall.SIGHUP))
 	run.Code()
 	m.Open("go")
-	equal(t, "the log", a.CLI("logs", "-f", "last").OK(), "ready\ndone")
+	rig.MustEqual(t, "the log", a.CLI("logs", "-f", "last").OK(), "ready\ndone")
 	a.CLI("wait", "last").OK()
 }
 
@@ -86,7 +86,7 @@ func TestStopLeavesNothing(t *testing.T) {
 		id := a.Detach(fmt.Sprintf("(setsid sleep %s &); (trap '' TERM; exec sleep %[1]s) & sleep %[1]s", nap), "--driver", driver)
 		awaitNappers(t, nap, 3)
 		a.CLI("stop", id).Exits(0, "killed")
-		equal(t, "processes left by "+driver, rig.CountProcesses("sleep", nap), 0)
+		rig.MustEqual(t, "processes left by "+driver, rig.CountProcesses("sleep", nap), 0)
 		a.CLI("wait", id).Exits(143)
 	}
 }
@@ -98,16 +98,16 @@ func TestProcessDriver(t *testing.T) {
 	m.Add("b").Enter(false, "--allow-host-process")
 	m.Settle()
 	run := a.CLI("run", "--driver", "process", "--", "sh", "-c", "git status -s; git log -1 --format=%s; echo 1 > new").In(repo).Exits(0, "on b/process", "branch cloop/")
-	equal(t, "stdout", run.Out(), "first\n")
-	equal(t, "a sandbox after it", a.CLI("run", "--node", "b", "--", "sh", "-c", "echo 2 > new; cat new").In(repo).OK(), "2")
+	rig.MustEqual(t, "stdout", run.Out(), "first\n")
+	rig.MustEqual(t, "a sandbox after it", a.CLI("run", "--node", "b", "--", "sh", "-c", "echo 2 > new; cat new").In(repo).OK(), "2")
 }
 
 func TestInput(t *testing.T) {
 	a := start(t, 1, 1).Node("a")
 	text := strings.Repeat("0123456789\x00\xff\n", 300_000)
-	equal(t, "cat", a.CLI("run", "-i", "--node", "b", "--", "cat").Input(text).Exits(0).Out(), text)
-	equal(t, "a command that stops reading", a.CLI("run", "-i", "--", "head", "-c", "3").Input(text).OK(), "012")
-	equal(t, "without -i", a.CLI("run", "--", "cat").Input(text).OK(), "")
+	rig.MustEqual(t, "cat", a.CLI("run", "-i", "--node", "b", "--", "cat").Input(text).Exits(0).Out(), text)
+	rig.MustEqual(t, "a command that stops reading", a.CLI("run", "-i", "--", "head", "-c", "3").Input(text).OK(), "012")
+	rig.MustEqual(t, "without -i", a.CLI("run", "--", "cat").Input(text).OK(), "")
 	a.CLI("run", "-i", "-d", "--", "cat").Exits(125, "foreground")
 }
 

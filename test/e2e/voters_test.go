@@ -29,7 +29,7 @@ func TestPromoteAndDemote(t *testing.T) {
 	a.CLI("node", "demote", "a").Exits(1, "only voter")
 	a.CLI("node", "promote", "b").Exits(0, "standby")
 	a.CLI("node", "promote", "c").Exits(0, "voter")
-	equal(t, "roles", roles(m), "vvv")
+	rig.MustEqual(t, "roles", roles(m), "vvv")
 	rig.Eventually(t, "one failure is tolerated", func() bool { return m.Status().Tolerates == 1 })
 
 	c.PowerOff()
@@ -42,7 +42,7 @@ func TestPromoteAndDemote(t *testing.T) {
 
 	leader := m.Leader()
 	m.Running(leader)[0].CLI("node", "demote", leader.Name).Exits(0, "worker")
-	equal(t, "voters", strings.Count(roles(m), "v"), 1)
+	rig.MustEqual(t, "voters", strings.Count(roles(m), "v"), 1)
 	rig.Eventually(t, "the demoted node gives up the log and the keys", func() bool {
 		return rig.Sh(t, leader.Dir, "ls | grep -e raft -e keys || true") == ""
 	})
@@ -63,7 +63,7 @@ func TestLeaderHandsOverOnStop(t *testing.T) {
 
 func TestStandbyReplacesADeadVoter(t *testing.T) {
 	m := start(t, 4, 0)
-	equal(t, "roles", roles(m), "vvvs")
+	rig.MustEqual(t, "roles", roles(m), "vvvs")
 	m.Node("a").CLI("mesh", "set", "replace-after", "1s").OK()
 	m.Node("a").PowerOff()
 	rig.Eventually(t, "the standby votes", func() bool { return roles(m) == "svvv" })
@@ -80,14 +80,14 @@ func TestElectionWithAVoterThatJoinedMeanwhile(t *testing.T) {
 	d := m.Add("d").Enter(true)
 	m.Settle()
 	a.CLI("node", "demote", "c").OK()
-	equal(t, "roles", roles(m), "vvwv")
+	rig.MustEqual(t, "roles", roles(m), "vvwv")
 	c.PowerOff()
 	id := a.Detach("echo kept", "--node", "d")
 	a.CLI("wait", id).OK()
 	a.PowerOff()
 	b.Up()
 	m.Settle()
-	equal(t, "the log", b.CLI("logs", id).OK(), "kept")
+	rig.MustEqual(t, "the log", b.CLI("logs", id).OK(), "kept")
 	d.CLI("run", "--node", "b", "--", "true").OK()
 }
 
@@ -111,16 +111,16 @@ func TestDrainAndRemove(t *testing.T) {
 	remove := a.CLI("node", "remove", "d").Await("waiting for 1 run")
 	m.Open("go")
 	remove.Exits(0, "d is removed")
-	equal(t, "the removed daemon's exit", d.ExitCode(), 1)
+	rig.MustEqual(t, "the removed daemon's exit", d.ExitCode(), 1)
 	rig.Contains(t, d.Log(), "removed from the mesh", "join afresh")
-	equal(t, "copies", len(a.Show(id).Attempts[0].Copies), 2)
-	equal(t, "the log", a.CLI("logs", id).OK(), "kept")
+	rig.MustEqual(t, "copies", len(a.Show(id).Attempts[0].Copies), 2)
+	rig.MustEqual(t, "the log", a.CLI("logs", id).OK(), "kept")
 	d.Spawn()
-	equal(t, "its exit at the next start", d.ExitCode(), 1)
+	rig.MustEqual(t, "its exit at the next start", d.ExitCode(), 1)
 
 	m.Running(m.Leader())[0].CLI("node", "remove", m.Leader().Name).OK()
 	rig.Eventually(t, "the removed leader exits", func() bool { return len(m.Running()) == 2 })
-	equal(t, "the log after that", m.Running()[0].CLI("logs", id).OK(), "kept")
+	rig.MustEqual(t, "the log after that", m.Running()[0].CLI("logs", id).OK(), "kept")
 }
 
 func TestWithoutAQuorum(t *testing.T) {
@@ -154,15 +154,15 @@ func TestRecover(t *testing.T) {
 	m.Settle()
 	m.Open("go")
 	d.CLI("wait", going).OK()
-	equal(t, "attempts of the run that went on", len(d.Show(going).Attempts), 1)
-	equal(t, "an old log", d.CLI("logs", old).OK(), "old")
+	rig.MustEqual(t, "attempts of the run that went on", len(d.Show(going).Attempts), 1)
+	rig.MustEqual(t, "an old log", d.CLI("logs", old).OK(), "old")
 	a.Spawn()
 	b.Spawn()
-	equal(t, "the old voters' exits", []int{a.ExitCode(), b.ExitCode()}, []int{1, 1})
+	rig.MustEqual(t, "the old voters' exits", []int{a.ExitCode(), b.ExitCode()}, []int{1, 1})
 	m.Add("a").Enter(true)
 	m.Add("b").Enter(true)
 	m.Settle()
-	equal(t, "roles", roles(m), "vvvw")
+	rig.MustEqual(t, "roles", roles(m), "vvvw")
 	c.CLI("audit", "verify").OK()
 
 	for _, n := range m.Running() {
@@ -179,7 +179,7 @@ func TestBackupAndRestore(t *testing.T) {
 	a.CLI("wait", id).OK()
 	backup := filepath.Join(m.Dir, "backup")
 	a.CLI("mesh", "backup", backup).OK()
-	equal(t, "the backup's mode", rig.Sh(t, m.Dir, "stat -c %a backup"), "600")
+	rig.MustEqual(t, "the backup's mode", rig.Sh(t, m.Dir, "stat -c %a backup"), "600")
 	a.CLI("mesh", "restore", backup).Exits(1, "already running")
 	a.PowerOff()
 
@@ -190,8 +190,8 @@ func TestBackupAndRestore(t *testing.T) {
 	fresh.CLI("mesh", "restore", backup, "--name", "fresh").Exits(0, "removed for good: a")
 	fresh.Up()
 	m.Settle()
-	equal(t, "an old log, from the worker", fresh.CLI("logs", id).OK(), "sealed")
-	equal(t, "an old run again", fresh.CLI("retry", id).OK(), "sealed")
+	rig.MustEqual(t, "an old log, from the worker", fresh.CLI("logs", id).OK(), "sealed")
+	rig.MustEqual(t, "an old run again", fresh.CLI("retry", id).OK(), "sealed")
 	b.CLI("run", "--", "true").OK()
 	fresh.CLI("audit", "verify").OK()
 

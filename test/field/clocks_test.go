@@ -110,10 +110,10 @@ func offForAYear(t *testing.T, s *site, all []*machine) {
 	for _, at := range []time.Time{time.Now().Add(year), time.Now().Add(-time.Hour), time.Unix(0, 0)} {
 		removed.setClock(at)
 		removed.Spawn()
-		equal(t, "the removed node's exit code", removed.ExitCode(), 1)
+		rig.MustEqual(t, "the removed node's exit code", removed.ExitCode(), 1)
 	}
-	equal(t, "times that it said so", strings.Count(removed.Log(), "has been removed from the mesh"), 3)
-	equal(t, "its role", s.Member(removed.Name).Role, "")
+	rig.MustEqual(t, "times that it said so", strings.Count(removed.Log(), "has been removed from the mesh"), 3)
+	rig.MustEqual(t, "its role", s.Member(removed.Name).Role, "")
 }
 
 func wrongClocksExtendNoInvite(t *testing.T, s *site, all []*machine) {
@@ -153,6 +153,6 @@ func wrongClocksExtendNoLease(t *testing.T, s *site, all []*machine) {
 		voter.setClock(time.Now().Add(time.Hour))
 	}
 	a.AwaitRun(id, "starts again", func(r *api.Run) bool { return len(r.Attempts) == 2 })
-	equal(t, "workloads left on the cut-off node", rig.CountProcesses("sleep", length), 0)
+	rig.MustEqual(t, "workloads left on the cut-off node", rig.CountProcesses("sleep", length), 0)
 	a.AwaitRun(id, "exits", func(r *api.Run) bool { return r.State == policy.Exited })
 }

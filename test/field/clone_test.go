@@ -36,12 +36,12 @@ func TestCopyOfADataFolderExits(t *testing.T) {
 			// A service manager starts it again.
 			for range 2 {
 				clone.Spawn()
-				equal(t, "the copy's exit code", clone.ExitCode(), 1)
+				rig.MustEqual(t, "the copy's exit code", clone.ExitCode(), 1)
 			}
 			for _, text := range []string{"is a copy of the data folder of " + original.Name, "cloopd up --join"} {
-				equal(t, "times that it said "+text, strings.Count(clone.Log(), text), 2)
+				rig.MustEqual(t, "times that it said "+text, strings.Count(clone.Log(), text), 2)
 			}
-			equal(t, "the original runs", original.Alive(), true)
+			rig.MustEqual(t, "the original runs", original.Alive(), true)
 			j.finish()
 			rig.Eventually(t, "the original is ready at its own address", func() bool {
 				n := s.Member(original.Name)

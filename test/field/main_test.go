@@ -7,7 +7,6 @@ package field
 import (
 	"crypto/rand"
 	"fmt"
-	"reflect"
 	"regexp"
 	"strings"
 	"testing"
@@ -139,8 +138,8 @@ func (j *job) finish() {
 	j.from.Mesh.Open(j.gate)
 	j.Exits(0, "1 file changed, branch cloop/")
 	_, rest, _ := strings.Cut(j.OK(), "\n")
-	equal(t, "the output", rest, rig.Sh(t, j.repo, "seq 9000"))
-	equal(t, "the branch", rig.Sh(t, j.repo, `git show "$(git branch --list 'cloop/*' --format '%(refname)'):sum"`), rig.Sh(t, j.repo, "cksum < data"))
+	rig.MustEqual(t, "the output", rest, rig.Sh(t, j.repo, "seq 9000"))
+	rig.MustEqual(t, "the branch", rig.Sh(t, j.repo, `git show "$(git branch --list 'cloop/*' --format '%(refname)'):sum"`), rig.Sh(t, j.repo, "cksum < data"))
 	if strings.Contains(j.Err(), "was lost") {
 		t.Fatalf("the run was started again:\n%s", j.Err())
 	}
@@ -159,13 +158,6 @@ func repository(t *testing.T, size int) string {
 	dir := rig.TempDir(t)
 	rig.Sh(t, dir, fmt.Sprintf("git init -qb main; head -c %d /dev/urandom > data; echo first > note; git add -A; git commit -qm first", size))
 	return dir
-}
-
-func equal[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if !reflect.DeepEqual(got, want) {
-		t.Fatalf("%s:\n got %v\nwant %v", what, got, want)
-	}
 }
 
 func matches(text, pattern string) bool { return regexp.MustCompile(pattern).MatchString(text) }

@@ -57,7 +57,7 @@ func TestAdvertiseAForwardedPort(t *testing.T) {
 	invite := a.CLI("invite").OK()
 	token, err := mesh.ParseToken(invite)
 	rig.Check(t, err)
-	equal(t, "the invite's first addresses", token.Addrs[:2], []string{dead.Addr(port), host.Addr(443)})
+	rig.MustEqual(t, "the invite's first addresses", token.Addrs[:2], []string{dead.Addr(port), host.Addr(443)})
 
 	b := s.machine("b", s.HostBehind(netlab.Symmetric))
 	b.Up("--join", invite)

@@ -67,7 +67,7 @@ func TestResultResumes(t *testing.T) {
 	moved := s.cutOnce(b, run, nil)
 	sum := run.OK()
 	sentOnce(t, moved())
-	equal(t, "the file on the branch", rig.Sh(t, repo, "git show cloop/"+a.Show("last").ID+":made | cksum"), sum)
+	rig.MustEqual(t, "the file on the branch", rig.Sh(t, repo, "git show cloop/"+a.Show("last").ID+":made | cksum"), sum)
 }
 
 func TestSnapshotResumesAfterARestart(t *testing.T) {
@@ -81,9 +81,9 @@ func TestSnapshotResumesAfterARestart(t *testing.T) {
 		b.Kill()
 		b.Up()
 	})
-	equal(t, "the files in the sandbox", run.OK(), rig.Sh(t, repo, script))
+	rig.MustEqual(t, "the files in the sandbox", run.OK(), rig.Sh(t, repo, script))
 	sentOnce(t, moved())
-	equal(t, "what is left of the transfer", rig.Sh(t, b.Dir, "ls "+partials), "")
+	rig.MustEqual(t, "what is left of the transfer", rig.Sh(t, b.Dir, "ls "+partials), "")
 }
 
 // partials is where a data folder keeps the snapshots that are on their way.
@@ -96,7 +96,7 @@ func TestSnapshotStartsAgainIfWhatArrivedDiffers(t *testing.T) {
 	s.cutOnce(b, run, func() {
 		rig.Sh(t, b.Dir, `for part in `+partials+`/*; do printf damaged | dd of="$part" bs=1 seek=5000 conv=notrunc; done`)
 	})
-	equal(t, "the file in the sandbox", run.OK(), rig.Sh(t, repo, "cksum < data"))
+	rig.MustEqual(t, "the file in the sandbox", run.OK(), rig.Sh(t, repo, "cksum < data"))
 }
 
 // Until a second node has the snapshot the run is not accepted, so a long cut refuses it. The next try goes on.
@@ -113,7 +113,7 @@ func TestSnapshotResumesOnItsWayToAVoter(t *testing.T) {
 		s.Settle()
 		first = run()
 	}
-	equal(t, "the file in the sandbox", first.OK(), rig.Sh(t, repo, "cksum < data"))
+	rig.MustEqual(t, "the file in the sandbox", first.OK(), rig.Sh(t, repo, "cksum < data"))
 	sentOnce(t, moved())
 }
 

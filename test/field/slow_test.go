@@ -50,7 +50,7 @@ func fillLink(t *testing.T, rate int) {
 	out.OK()
 	in.Exits(0, "branch")
 	after := s.Status()
-	equal(t, "the leader and its term", []any{after.Leader, after.Term}, []any{before.Leader, before.Term})
+	rig.MustEqual(t, "the leader and its term", []any{after.Leader, after.Term}, []any{before.Leader, before.Term})
 }
 
 var idle = flag.Duration("idle", 40*time.Second, "how long to count a metered node's traffic")

@@ -17,6 +17,7 @@ import (
 	"github.com/cloopd/cloopd/node/checkout"
 	"github.com/cloopd/cloopd/node/workspace"
 	"github.com/cloopd/cloopd/policy"
+	"github.com/cloopd/cloopd/test/rig"
 )
 
 const (
@@ -42,13 +43,6 @@ func check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
-	}
-}
-
-func equal[T comparable](t testing.TB, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("%s:\n got %#v\nwant %#v", what, got, want)
 	}
 }
 
@@ -235,7 +229,7 @@ func (r *run) land() checkout.Result {
 	res := r.result()
 	branch, err := r.repo().Land(r.Context(), res)
 	check(r, err)
-	equal(r, "branch", branch, "cloop/"+r.id)
+	rig.MustEqual(r, "branch", branch, "cloop/"+r.id)
 	r.sh(`git fsck --strict --no-dangling`)
 	return res
 }

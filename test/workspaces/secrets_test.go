@@ -11,6 +11,7 @@ import (
 	"github.com/cloopd/cloopd/node/workspace"
 	"github.com/cloopd/cloopd/policy"
 	"github.com/cloopd/cloopd/policy/leak"
+	"github.com/cloopd/cloopd/test/rig"
 )
 
 const value = "marked-Zq81xLw0pV"
@@ -30,8 +31,8 @@ func (r *run) releaseClean() {
 	check(r, r.Release())
 	found := sh(r, r.data, `{ find .; find . -type f -exec cat {} +
 		for repo in $(find . -name HEAD ! -path '*/logs/*' ! -path '*/refs/*'); do git -c safe.directory='*' --git-dir=${repo%HEAD} cat-file --batch-all-objects --batch; done; } | grep -ac `+value+` || :`)
-	equal(r, "copies of the value", found, "0")
-	equal(r, "leftovers", sh(r, r.data, `find . -name 'tmp_obj*' -o -name '*.part'`), "")
+	rig.MustEqual(r, "copies of the value", found, "0")
+	rig.MustEqual(r, "leftovers", sh(r, r.data, `find . -name 'tmp_obj*' -o -name '*.part'`), "")
 }
 
 func wantLeak(t testing.TB, err error, path string) {
@@ -57,8 +58,8 @@ func TestWriteBackWithASecret(t *testing.T) {
 		res, err := r.collect(workspace.CollectOptions{})
 		wantRefusal(t, err, "secret", path)
 		wantError(t, err, "the secret TOKEN")
-		equal(t, "the error has the value", strings.Contains(err.Error(), value), false)
-		equal(t, "beside the bundle", sh(t, filepath.Dir(res.Bundle), `ls`), "")
+		rig.MustEqual(t, "the error has the value", strings.Contains(err.Error(), value), false)
+		rig.MustEqual(t, "beside the bundle", sh(t, filepath.Dir(res.Bundle), `ls`), "")
 		r.releaseClean()
 	}
 
@@ -68,9 +69,9 @@ func TestWriteBackWithASecret(t *testing.T) {
 	r.releaseClean()
 
 	r = w.leased(`echo $V >ignored.log; echo $V >f; git add f; git commit -qm x; git reset -q --hard HEAD~; echo 1 >>a; git commit -qam y; echo 2 >>a`)
-	equal(t, "commits", r.land().Changes.Commits, 2)
+	rig.MustEqual(t, "commits", r.land().Changes.Commits, 2)
 	r.releaseClean()
-	equal(t, "the tree is reused", w.start().Dir, r.Dir)
+	rig.MustEqual(t, "the tree is reused", w.start().Dir, r.Dir)
 }
 
 func TestOutputsAndCheckpointsWithASecret(t *testing.T) {
@@ -81,15 +82,15 @@ func TestOutputsAndCheckpointsWithASecret(t *testing.T) {
 		_, err := r.Outputs([]string{"b", glob}, &out, bundleCap)
 		wantLeak(t, err, path)
 	}
-	equal(t, "the archive has the value", strings.Contains(out.String(), value), false)
+	rig.MustEqual(t, "the archive has the value", strings.Contains(out.String(), value), false)
 	files, err := r.Outputs([]string{"b"}, &out, bundleCap)
 	check(t, err)
-	equal(t, "outputs", files, 1)
+	rig.MustEqual(t, "outputs", files, 1)
 
 	file := filepath.Join(r.data, "checkpoint")
 	_, err = r.Checkpoint(t.Context(), file, bundleCap)
 	check(t, err)
-	equal(t, "a checkpoint without the ignored files", sh(t, r.data, `tail -n +2 checkpoint | tar t`), "b")
+	rig.MustEqual(t, "a checkpoint without the ignored files", sh(t, r.data, `tail -n +2 checkpoint | tar t`), "b")
 	r.box(`cp env.log c`)
 	_, err = r.Checkpoint(t.Context(), file, bundleCap)
 	wantLeak(t, err, "c")
@@ -103,6 +104,6 @@ func TestCacheKeepsNoSecret(t *testing.T) {
 	r.releaseClean()
 	left, err := os.ReadDir(r.Cache)
 	check(t, err)
-	equal(t, "what the cache keeps", len(left), 1)
-	equal(t, "the clean tool's file", sh(t, r.Cache, `cat go-mod/m/f`), "clean")
+	rig.MustEqual(t, "what the cache keeps", len(left), 1)
+	rig.MustEqual(t, "the clean tool's file", sh(t, r.Cache, `cat go-mod/m/f`), "clean")
 }

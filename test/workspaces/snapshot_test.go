@@ -9,6 +9,7 @@ import (
 
 	"github.com/cloopd/cloopd/node/checkout"
 	"github.com/cloopd/cloopd/test/need"
+	"github.com/cloopd/cloopd/test/rig"
 )
 
 const lfs = `git init -q; git lfs install --local >/dev/null; git lfs track '*.bin' >/dev/null; seq 500 >big.bin; echo a >a; git add -A; git commit -qm one; `
@@ -63,24 +64,24 @@ func TestStates(t *testing.T) {
 			}
 			before := state()
 			r := w.start()
-			equal(t, "files in the box", contents(t, r.Dir), contents(t, w.dir))
-			equal(t, "status in the box", r.box(`git fsck --no-dangling; git log -p >/dev/null; git status --porcelain`), "")
-			equal(t, "a second snapshot", w.snapshot(checkout.SnapshotOptions{}).Source, r.snap.Source)
-			equal(t, "changes of an idle run", r.result().Changes.Head, "")
-			equal(t, "the user's state", state(), before)
+			rig.MustEqual(t, "files in the box", contents(t, r.Dir), contents(t, w.dir))
+			rig.MustEqual(t, "status in the box", r.box(`git fsck --no-dangling; git log -p >/dev/null; git status --porcelain`), "")
+			rig.MustEqual(t, "a second snapshot", w.snapshot(checkout.SnapshotOptions{}).Source, r.snap.Source)
+			rig.MustEqual(t, "changes of an idle run", r.result().Changes.Head, "")
+			rig.MustEqual(t, "the user's state", state(), before)
 
-			equal(t, "status after an edit", r.box(`echo one >made; git add made; git commit -qm own; echo left >left; git status --porcelain`), "?? left")
+			rig.MustEqual(t, "status after an edit", r.box(`echo one >made; git add made; git commit -qm own; echo left >left; git status --porcelain`), "?? left")
 			res := r.land()
-			equal(t, "commits and files", [2]int{res.Changes.Commits, res.Changes.Files}, [2]int{2, 2})
+			rig.MustEqual(t, "commits and files", [2]int{res.Changes.Commits, res.Changes.Files}, [2]int{2, 2})
 			var stat strings.Builder
 			check(t, w.repo().Diff(t.Context(), res, &stat, checkout.DiffOptions{Stat: true}))
-			equal(t, "the diff", stat.String(), " left | 1 +\n made | 1 +\n 2 files changed, 2 insertions(+)\n")
+			rig.MustEqual(t, "the diff", stat.String(), " left | 1 +\n made | 1 +\n 2 files changed, 2 insertions(+)\n")
 			check(t, w.repo().Apply(t.Context(), res))
-			equal(t, "files after apply", contents(t, w.dir), contents(t, r.Dir))
+			rig.MustEqual(t, "files after apply", contents(t, w.dir), contents(t, r.Dir))
 			want := w.sh(`git add -A; git write-tree`)
-			equal(t, "the branch's tree", w.sh(`git rev-parse cloop/r1^{tree}`), want)
+			rig.MustEqual(t, "the branch's tree", w.sh(`git rev-parse cloop/r1^{tree}`), want)
 			if head := r.snap.Source.Head; head != "" {
-				equal(t, "where the branch stands", w.sh(`git merge-base HEAD cloop/r1`), head)
+				rig.MustEqual(t, "where the branch stands", w.sh(`git merge-base HEAD cloop/r1`), head)
 			}
 		})
 	}
@@ -90,15 +91,15 @@ func TestSparseCheckoutKeepsWhatIsNotOnDisk(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, basic+`mkdir in; echo i >in/i; git add -A; git commit -qm in; git sparse-checkout set --cone --sparse-index in; test ! -e sub; echo x >>in/i`)
 	r := w.start()
-	equal(t, "a file outside the cone", r.box(`cat sub/b; echo y >>a`), "b")
+	rig.MustEqual(t, "a file outside the cone", r.box(`cat sub/b; echo y >>a`), "b")
 	r.land()
-	equal(t, "the branch", w.sh(`git diff --name-status HEAD cloop/r1`), "M\ta\nM\tin/i")
+	rig.MustEqual(t, "the branch", w.sh(`git diff --name-status HEAD cloop/r1`), "M\ta\nM\tin/i")
 }
 
 func TestModesThatGitIsToldToIgnore(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, basic+`ln -s a link; git add link; git commit -qm link; git config core.fileMode false; git config core.symlinks false; rm link; printf a >link; chmod +x a`)
-	equal(t, "dirty", w.snapshot(checkout.SnapshotOptions{}).Source.Dirty, false)
+	rig.MustEqual(t, "dirty", w.snapshot(checkout.SnapshotOptions{}).Source.Dirty, false)
 }
 
 func TestCredentialsStayHome(t *testing.T) {
@@ -106,14 +107,14 @@ func TestCredentialsStayHome(t *testing.T) {
 	w := newWorld(t, basic+`echo tracked >prod.env; git add prod.env; echo A=1 >.env; echo A= >.env.example; echo data >data.log
 		echo '-----BEGIN OPENSSH PRIVATE KEY-----' >sub/deploy`)
 	r := w.start()
-	equal(t, "withheld", strings.Join(r.snap.Withheld, " "), ".env sub/deploy")
-	equal(t, "in the box", r.box(`git ls-files | xargs`), ".env.example .gitignore a prod.env sub/b")
+	rig.MustEqual(t, "withheld", strings.Join(r.snap.Withheld, " "), ".env sub/deploy")
+	rig.MustEqual(t, "in the box", r.box(`git ls-files | xargs`), ".env.example .gitignore a prod.env sub/b")
 
 	r = w.startWith(checkout.SnapshotOptions{Include: []string{".env", "*.log"}})
-	equal(t, "withheld", strings.Join(r.snap.Withheld, " "), "sub/deploy")
-	equal(t, "included", r.box(`cat .env data.log; echo B=2 >>.env; echo x >>a`), "A=1\ndata")
+	rig.MustEqual(t, "withheld", strings.Join(r.snap.Withheld, " "), "sub/deploy")
+	rig.MustEqual(t, "included", r.box(`cat .env data.log; echo B=2 >>.env; echo x >>a`), "A=1\ndata")
 	r.land()
-	equal(t, "in the branch's history", w.sh(`git log --format= --name-only main..cloop/r2 | sort | xargs`), ".env.example a prod.env")
+	rig.MustEqual(t, "in the branch's history", w.sh(`git log --format= --name-only main..cloop/r2 | sort | xargs`), ".env.example a prod.env")
 }
 
 func TestDepth(t *testing.T) {
@@ -124,14 +125,14 @@ func TestDepth(t *testing.T) {
 		want  string
 	}{{0, "5"}, {3, "5 4 3"}, {-1, "5 4 3 2 one"}, {2, "5 4"}} {
 		r := w.startWith(checkout.SnapshotOptions{Depth: c.depth})
-		equal(t, "history", r.box(`git log -p >/dev/null; git log --format=%s | xargs`), c.want)
+		rig.MustEqual(t, "history", r.box(`git log -p >/dev/null; git log --format=%s | xargs`), c.want)
 		check(t, r.Release())
 	}
 	// A node that holds a commit need not hold the ones before it.
 	w.store = openStore(t, t.TempDir())
 	w.start()
 	w.sh(`git checkout -q HEAD~2`)
-	equal(t, "an older commit", w.start().box(`git fsck --no-dangling; tail -1 a`), "3")
+	rig.MustEqual(t, "an older commit", w.start().box(`git fsck --no-dangling; tail -1 a`), "3")
 }
 
 func TestSecondRunMovesTheDifference(t *testing.T) {
@@ -145,11 +146,11 @@ func TestSecondRunMovesTheDifference(t *testing.T) {
 		if i > 0 && max(r.moved, passed) > 4000 {
 			t.Errorf("after %q, %d bytes went to the first node and %d to the second", step, r.moved, passed)
 		}
-		equal(t, "files", contents(t, r.Dir) == contents(t, w.dir), true)
+		rig.MustEqual(t, "files", contents(t, r.Dir) == contents(t, w.dir), true)
 		check(t, r.Release())
 	}
 	w.sh(`git gc -q --prune=now; echo y >>a`)
-	equal(t, "files after git gc", contents(t, w.start().Dir) == contents(t, w.dir), true)
+	rig.MustEqual(t, "files after git gc", contents(t, w.start().Dir) == contents(t, w.dir), true)
 }
 
 func TestEditThatKeepsSizeAndTimeIsSeen(t *testing.T) {
@@ -157,7 +158,7 @@ func TestEditThatKeepsSizeAndTimeIsSeen(t *testing.T) {
 	w := newWorld(t, basic+`for i in $(seq 100); do echo $i >f$i; done; touch -t 202001010000 f1`)
 	w.start()
 	w.sh(`test -s .git/cloopd-hashes; echo 2 >f1; touch -t 202001010000 f1`)
-	equal(t, "f1", w.start().box(`cat f1`), "2")
+	rig.MustEqual(t, "f1", w.start().box(`cat f1`), "2")
 }
 
 func TestOpen(t *testing.T) {
@@ -177,9 +178,9 @@ func TestOpen(t *testing.T) {
 	check(t, err)
 	headless, err := open("headless")
 	check(t, err)
-	equal(t, "subdir", sub.Subdir()+"|"+linked.Subdir(), "sub|")
-	equal(t, "a linked worktree's key", linked.Key(), sub.Key())
-	equal(t, "a copy has the same key", headless.Key() == sub.Key(), false)
+	rig.MustEqual(t, "subdir", sub.Subdir()+"|"+linked.Subdir(), "sub|")
+	rig.MustEqual(t, "a linked worktree's key", linked.Key(), sub.Key())
+	rig.MustEqual(t, "a copy has the same key", headless.Key() == sub.Key(), false)
 	_, err = headless.Snapshot(t.Context(), checkout.SnapshotOptions{})
 	wantError(t, err, "git fsck")
 }

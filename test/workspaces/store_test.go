@@ -19,6 +19,7 @@ import (
 	"github.com/cloopd/cloopd/node/checkout"
 	"github.com/cloopd/cloopd/node/workspace"
 	"github.com/cloopd/cloopd/policy"
+	"github.com/cloopd/cloopd/test/rig"
 )
 
 func kind(k policy.WorkspaceKind) workspace.Request {
@@ -32,18 +33,18 @@ func TestReusedTreeHasNothingOfTheLastRun(t *testing.T) {
 	w := newWorld(t, basic+`echo 1 >same; mkdir -p x/y; echo z >x/y/z`)
 	first := w.start()
 	first.box(`cp -p same ref; echo 2 >same; touch -r ref same; echo junk >junk.log; rm -r x; ln -s sub x; mkdir -p e/mpty; chmod +x a; git config a.b c`)
-	equal(t, "a live tree is shared", w.start().Dir == first.Dir, false)
+	rig.MustEqual(t, "a live tree is shared", w.start().Dir == first.Dir, false)
 	check(t, first.Release())
 	check(t, first.Release())
 	w.sh(`rm -r sub a; echo file >sub; mkdir a; echo in >a/in`)
 	second := w.start()
-	equal(t, "the tree", second.Dir, first.Dir)
-	equal(t, "files", contents(t, second.Dir), contents(t, w.dir))
-	equal(t, "leftovers", second.box(`test ! -e e; git status --porcelain --ignored; git config a.b || :`), "")
+	rig.MustEqual(t, "the tree", second.Dir, first.Dir)
+	rig.MustEqual(t, "files", contents(t, second.Dir), contents(t, w.dir))
+	rig.MustEqual(t, "leftovers", second.box(`test ! -e e; git status --porcelain --ignored; git config a.b || :`), "")
 
 	second.box(`chmod 777 a`)
 	check(t, second.Release())
-	equal(t, "a tree with an altered folder is reused", w.start().Dir == first.Dir, false)
+	rig.MustEqual(t, "a tree with an altered folder is reused", w.start().Dir == first.Dir, false)
 }
 
 func TestReceiveKeepsOnlyWhatIsWhole(t *testing.T) {
@@ -63,14 +64,14 @@ func TestReceiveKeepsOnlyWhatIsWhole(t *testing.T) {
 			t.Errorf("%s was taken for the snapshot", name)
 		}
 	}
-	equal(t, "objects left", sh(t, w.data, `find . -name '*pack*' -type f`), "")
+	rig.MustEqual(t, "objects left", sh(t, w.data, `find . -name '*pack*' -type f`), "")
 	_, err := w.store.Prepare(t.Context(), workspace.Request{Project: project, Attempt: "a", Workspace: policy.Workspace{Kind: policy.WorkspaceCheckout, Source: &snap.Source}})
-	equal(t, "ErrNoSource", errors.Is(err, workspace.ErrNoSource), true)
+	rig.MustEqual(t, "ErrNoSource", errors.Is(err, workspace.ErrNoSource), true)
 	wantError(t, w.store.Receive(t.Context(), "../x", snap.Source, &whole), "not a project ID")
 
 	small, err := workspace.Open(t.TempDir(), workspace.Options{MaxSourceBytes: 4000})
 	check(t, err)
-	equal(t, "ErrTooLarge", errors.Is(small.Receive(t.Context(), project, snap.Source, bytes.NewReader(whole.Bytes())), workspace.ErrTooLarge), true)
+	rig.MustEqual(t, "ErrTooLarge", errors.Is(small.Receive(t.Context(), project, snap.Source, bytes.NewReader(whole.Bytes())), workspace.ErrTooLarge), true)
 }
 
 func TestConcurrentRunsAndGC(t *testing.T) {
@@ -118,10 +119,10 @@ func TestRestartAndSweep(t *testing.T) {
 	check(t, w.store.Sweep(map[string]bool{live.id: true}))
 	w.sh(`test ! -e ` + dead.Dir + `; test ! -e ` + idle.Dir)
 	_, err := w.store.Reopen(dead.id)
-	equal(t, "a swept attempt is gone", errors.Is(err, fs.ErrNotExist), true)
+	rig.MustEqual(t, "a swept attempt is gone", errors.Is(err, fs.ErrNotExist), true)
 	live.Tree, err = w.store.Reopen(live.id)
 	check(t, err)
-	equal(t, "changes", live.land().Changes, before)
+	rig.MustEqual(t, "changes", live.land().Changes, before)
 }
 
 func TestGC(t *testing.T) {
@@ -146,12 +147,12 @@ func TestGC(t *testing.T) {
 	}
 	_, err := w.store.GC(t.Context(), keepNone, workspace.GCOptions{Grace: time.Hour, Tight: true})
 	check(t, err)
-	equal(t, "within the grace", held(), "true true true true ")
+	rig.MustEqual(t, "within the grace", held(), "true true true true ")
 
 	freed, err := w.store.GC(t.Context(), func(_, commit string) bool { return commit == runs[2].snap.Source.Commit }, workspace.GCOptions{Tight: true})
 	check(t, err)
-	equal(t, "live and kept", held(), "true false true false ")
-	equal(t, "two snapshots' bytes freed", freed > 190000 && freed < 220000, true)
+	rig.MustEqual(t, "live and kept", held(), "true false true false ")
+	rig.MustEqual(t, "two snapshots' bytes freed", freed > 190000 && freed < 220000, true)
 	runs[0].box(`git fsck --no-dangling; test -e ` + kept.Cache + `/package; echo x >>a`)
 	runs[0].land()
 	transfer(t, openStore(t, t.TempDir()), runs[2].snap.Source, sender(w.store, runs[2].snap.Source))
@@ -159,9 +160,9 @@ func TestGC(t *testing.T) {
 	check(t, runs[0].Release())
 	_, err = w.store.GC(t.Context(), keepNone, workspace.GCOptions{Tight: true})
 	check(t, err)
-	equal(t, "what is left", sh(t, w.data, `find . -type f`), "./projects/p1/kept/file")
-	equal(t, "the kept folder", w.prepare(kind(policy.WorkspaceKept)).box(`cat file`), "precious")
-	equal(t, "a run afterwards", contents(t, w.start().Dir) == contents(t, w.dir), true)
+	rig.MustEqual(t, "what is left", sh(t, w.data, `find . -type f`), "./projects/p1/kept/file")
+	rig.MustEqual(t, "the kept folder", w.prepare(kind(policy.WorkspaceKept)).box(`cat file`), "precious")
+	rig.MustEqual(t, "a run afterwards", contents(t, w.start().Dir) == contents(t, w.dir), true)
 }
 
 func TestGCJoinsPacksAndKeepsTheProjectWarm(t *testing.T) {
@@ -178,9 +179,9 @@ func TestGCJoinsPacksAndKeepsTheProjectWarm(t *testing.T) {
 	check(t, err)
 	haves, err := w.store.Haves(project)
 	check(t, err)
-	equal(t, "snapshots", strings.Join(haves, " "), last.Source.Commit+" "+live.snap.Source.Commit)
-	equal(t, "readable packs", live.box(`git fsck --no-dangling; find `+live.ReadOnly[0]+` -name '*.pack' -perm -044 | wc -l | xargs`), "1")
-	equal(t, "files", contents(t, w.start().Dir), contents(t, w.dir))
+	rig.MustEqual(t, "snapshots", strings.Join(haves, " "), last.Source.Commit+" "+live.snap.Source.Commit)
+	rig.MustEqual(t, "readable packs", live.box(`git fsck --no-dangling; find `+live.ReadOnly[0]+` -name '*.pack' -perm -044 | wc -l | xargs`), "1")
+	rig.MustEqual(t, "files", contents(t, w.start().Dir), contents(t, w.dir))
 }
 
 func TestHavesFollowUseAndNotChecks(t *testing.T) {
@@ -193,10 +194,10 @@ func TestHavesFollowUseAndNotChecks(t *testing.T) {
 		transfer(t, w.store, snap.Source, snap.Pack)
 		made = append(made, snap.Source.Commit)
 	}
-	equal(t, "held", w.store.Has(project, made[0]) && w.store.Holds(project, made[1]) && !w.store.Holds(project, strings.Repeat("0", 40)), true)
+	rig.MustEqual(t, "held", w.store.Has(project, made[0]) && w.store.Holds(project, made[1]) && !w.store.Holds(project, strings.Repeat("0", 40)), true)
 	haves, err := w.store.Haves(project)
 	check(t, err)
-	equal(t, "the latest", strings.Join(haves, " "), strings.Join([]string{made[0], made[5], made[4], made[3]}, " "))
+	rig.MustEqual(t, "the latest", strings.Join(haves, " "), strings.Join([]string{made[0], made[5], made[4], made[3]}, " "))
 }
 
 func TestALargeFileTravelsCompressedIfItShrinks(t *testing.T) {
@@ -204,8 +205,8 @@ func TestALargeFileTravelsCompressedIfItShrinks(t *testing.T) {
 	for script, most := range map[string]int64{"head -c 2000000 /dev/urandom >large": 2_010_000, "seq 300000 >large": 1_000_000} {
 		w := newWorld(t, basic+script)
 		snap := w.snapshot(checkout.SnapshotOptions{})
-		equal(t, script+" is small enough", transfer(t, w.store, snap.Source, snap.Pack) < most, true)
-		equal(t, "files", contents(t, w.start().Dir), contents(t, w.dir))
+		rig.MustEqual(t, script+" is small enough", transfer(t, w.store, snap.Source, snap.Pack) < most, true)
+		rig.MustEqual(t, "files", contents(t, w.start().Dir), contents(t, w.dir))
 	}
 }
 
@@ -221,17 +222,17 @@ func TestOutputs(t *testing.T) {
 	var archive bytes.Buffer
 	count, err := r.Outputs(globs, &archive, 1<<20)
 	check(t, err)
-	equal(t, "count", count, 4)
+	rig.MustEqual(t, "count", count, 4)
 	dir := filepath.Join(t.TempDir(), "got")
 	files, err := checkout.Extract(bytes.NewReader(archive.Bytes()), dir, false)
 	check(t, err)
-	equal(t, "files", strings.Join(files, " "), "b out/deep/one out/in two.log")
-	equal(t, "content", sh(t, dir, `cat out/deep/one out/in two.log | xargs`), "1 kept 2")
+	rig.MustEqual(t, "files", strings.Join(files, " "), "b out/deep/one out/in two.log")
+	rig.MustEqual(t, "content", sh(t, dir, `cat out/deep/one out/in two.log | xargs`), "1 kept 2")
 
 	size := int64(archive.Len())
 	archive.Reset()
 	_, err = r.Outputs(globs, &archive, size-1)
-	equal(t, "too large, with nothing written", errors.Is(err, workspace.ErrTooLarge) && archive.Len() == 0, true)
+	rig.MustEqual(t, "too large, with nothing written", errors.Is(err, workspace.ErrTooLarge) && archive.Len() == 0, true)
 	_, err = r.Outputs(globs, &archive, size)
 	check(t, err)
 
@@ -239,7 +240,7 @@ func TestOutputs(t *testing.T) {
 	check(t, err)
 	_, err = w.repo().Land(t.Context(), res)
 	check(t, err)
-	equal(t, "the branch", w.sh(`git diff --name-only HEAD cloop/r1`), "sub/kept")
+	rig.MustEqual(t, "the branch", w.sh(`git diff --name-only HEAD cloop/r1`), "sub/kept")
 }
 
 func TestCheckpoint(t *testing.T) {
@@ -261,27 +262,27 @@ func TestCheckpoint(t *testing.T) {
 		next.snap = r.snap
 		return next
 	}
-	equal(t, "changed at the start", take(r, 1<<20), false)
+	rig.MustEqual(t, "changed at the start", take(r, 1<<20), false)
 	r.box(`rm -r sub a; echo file >sub; mkdir a; echo x >a/x; chmod +x a/x; ln -s sub link; seq 20000 >state.log`)
-	equal(t, "changed", take(r, 1<<20), true)
-	equal(t, "changed again", take(r, 1<<20), false)
+	rig.MustEqual(t, "changed", take(r, 1<<20), true)
+	rig.MustEqual(t, "changed again", take(r, 1<<20), false)
 	next := resume()
-	equal(t, "files", contents(t, next.Dir), contents(t, r.Dir))
-	equal(t, "changed files", next.land().Changes.Files, 5)
+	rig.MustEqual(t, "files", contents(t, next.Dir), contents(t, r.Dir))
+	rig.MustEqual(t, "changed files", next.land().Changes.Files, 5)
 
 	r.box(`echo more >>sub`)
-	equal(t, "changed", take(r, 20000), true)
-	equal(t, "without what is ignored", resume().box(`test ! -e state.log; tail -1 sub`), "more")
+	rig.MustEqual(t, "changed", take(r, 20000), true)
+	rig.MustEqual(t, "without what is ignored", resume().box(`test ! -e state.log; tail -1 sub`), "more")
 	r.box(`seq 20000 >wanted`)
 	_, err := r.Checkpoint(t.Context(), file, 20000)
-	equal(t, "ErrTooLarge", errors.Is(err, workspace.ErrTooLarge), true)
+	rig.MustEqual(t, "ErrTooLarge", errors.Is(err, workspace.ErrTooLarge), true)
 
 	none := w.prepare(kind(policy.WorkspaceNone))
 	none.box(`git init -q; echo 7 >step`)
-	equal(t, "changed", take(none, 1<<20), true)
+	rig.MustEqual(t, "changed", take(none, 1<<20), true)
 	req := kind(policy.WorkspaceNone)
 	req.Checkpoint = file
-	equal(t, "a workspace that started empty", w.prepare(req).box(`test -f .git/HEAD; cat step`), "7")
+	rig.MustEqual(t, "a workspace that started empty", w.prepare(req).box(`test -f .git/HEAD; cat step`), "7")
 }
 
 // A workload that keeps swapping a folder for a link gets nothing from outside into a checkpoint.
@@ -315,7 +316,7 @@ func TestCheckpointWhileFilesChange(t *testing.T) {
 	}
 	close(done)
 	check(t, workload.Wait())
-	equal(t, "some were taken", taken > 0, true)
+	rig.MustEqual(t, "some were taken", taken > 0, true)
 }
 
 func TestGitWorkspace(t *testing.T) {
@@ -333,7 +334,7 @@ func TestGitWorkspace(t *testing.T) {
 				req.Workspace.Ref, req.Workspace.Depth = ref, depth
 				return w.prepare(req).box(`git status --porcelain; git log --format=%s | xargs`)
 			}
-			equal(t, "histories", log("", 0)+"|"+log("main", 5)+"|"+log("v1", 0)+"|"+log(w.sh(`git rev-parse HEAD~`), 0), "two|two one|one|one")
+			rig.MustEqual(t, "histories", log("", 0)+"|"+log("main", 5)+"|"+log("v1", 0)+"|"+log(w.sh(`git rev-parse HEAD~`), 0), "two|two one|one|one")
 
 			r := w.prepare(req)
 			r.box(`echo x >>a`)
@@ -343,7 +344,7 @@ func TestGitWorkspace(t *testing.T) {
 			w.sh(`git commit -q --allow-empty -m three`)
 			r = w.prepare(req)
 			r.land()
-			equal(t, "a resumed run stands where the first did", w.sh(`git log -1 --format=%s cloop/`+r.id+`^`), "two")
+			rig.MustEqual(t, "a resumed run stands where the first did", w.sh(`git log -1 --format=%s cloop/`+r.id+`^`), "two")
 
 			req.Checkpoint, req.Workspace.Ref = "", "absent"
 			_, err = w.store.Prepare(t.Context(), req)

@@ -15,6 +15,7 @@ import (
 	"github.com/cloopd/cloopd/node/workspace"
 	"github.com/cloopd/cloopd/policy"
 	"github.com/cloopd/cloopd/test/need"
+	"github.com/cloopd/cloopd/test/rig"
 )
 
 const ordinaryUID = 61234
@@ -63,17 +64,17 @@ func TestReadOnlyCheckout(t *testing.T) {
 		w := newWorld(t, basic+`echo x >>a; for i in $(seq 40); do echo $i >f$i; done; chmod -R a-w .`)
 		defer w.sh(`chmod -R u+w .`)
 		r := w.start()
-		equal(t, "files in the box", contents(t, r.Dir), contents(t, w.dir))
+		rig.MustEqual(t, "files in the box", contents(t, r.Dir), contents(t, w.dir))
 		r.box(`echo run >>a`)
 		for _, open := range []*checkout.Snapshot{r.snap, nil} {
 			res := r.result()
 			res.Snapshot = open
 			var diff strings.Builder
 			check(t, w.repo().Diff(t.Context(), res, &diff, checkout.DiffOptions{}))
-			equal(t, "the diff's end", strings.HasSuffix(diff.String(), "\n x\n+run\n"), true)
+			rig.MustEqual(t, "the diff's end", strings.HasSuffix(diff.String(), "\n x\n+run\n"), true)
 		}
 		_, err := w.repo().Land(t.Context(), r.result())
-		equal(t, "landing is denied", errors.Is(err, os.ErrPermission), true)
+		rig.MustEqual(t, "landing is denied", errors.Is(err, os.ErrPermission), true)
 	})
 }
 
@@ -91,15 +92,15 @@ func TestWorkloadThatShutsItsFolders(t *testing.T) {
 		r := w.start()
 		r.box(shut)
 		changes := r.land().Changes
-		equal(t, "commits and files", [2]int{changes.Commits, changes.Files}, [2]int{2, 2})
+		rig.MustEqual(t, "commits and files", [2]int{changes.Commits, changes.Files}, [2]int{2, 2})
 		check(t, r.Release())
 
 		r = w.start()
-		equal(t, "the next run's files", contents(t, r.Dir), contents(t, w.dir))
+		rig.MustEqual(t, "the next run's files", contents(t, r.Dir), contents(t, w.dir))
 		r.box(shut)
 		count, err := r.Outputs([]string{"shut"}, new(bytes.Buffer), 1<<20)
 		check(t, errors.Join(err, r.Release()))
-		equal(t, "outputs", count, 2)
+		rig.MustEqual(t, "outputs", count, 2)
 	})
 }
 
@@ -118,7 +119,7 @@ func TestOwner(t *testing.T) {
 		if out, err := cmd.CombinedOutput(); err != nil {
 			t.Fatalf("%v: %s", err, out)
 		}
-		equal(t, "commits", r.land().Changes.Commits, 1)
+		rig.MustEqual(t, "commits", r.land().Changes.Commits, 1)
 		check(t, r.Release())
 	}
 }
@@ -137,7 +138,7 @@ func TestOutputsOfAnotherUsersFolder(t *testing.T) {
 	check(t, err)
 	files, err := checkout.Extract(&archive, t.TempDir(), false)
 	check(t, err)
-	equal(t, "outputs", strings.Join(files, " "), "out")
+	rig.MustEqual(t, "outputs", strings.Join(files, " "), "out")
 
 	for _, swap := range []string{`mv home old; ln -s closed home`, `rm home; mv closed home`} {
 		sh(t, dir, swap)

@@ -10,6 +10,7 @@ import (
 	"github.com/cloopd/cloopd/node/checkout"
 	"github.com/cloopd/cloopd/node/workspace"
 	"github.com/cloopd/cloopd/policy"
+	"github.com/cloopd/cloopd/test/rig"
 )
 
 func TestWorkloadCommitsAreKept(t *testing.T) {
@@ -21,10 +22,10 @@ func TestWorkloadCommitsAreKept(t *testing.T) {
 			theirs := r.box(`git checkout -qb side; echo s >s; echo f >forced.log; git add -f s forced.log; git commit -qm side; git checkout -q work
 				echo x >>a; git commit -qam first; git merge -q --no-ff -m merge side; ` + tidy + `; rm sub/b; chmod +x a; echo junk >junk.log; git rev-parse HEAD`)
 			res := r.land()
-			equal(t, "counts", [2]int{res.Changes.Commits, res.Changes.Files}, [2]int{4, 4})
-			equal(t, "the workload's last commit", w.sh(`git rev-parse cloop/r1^`), theirs)
-			equal(t, "the closing commit", w.sh(`git diff --name-status cloop/r1^ cloop/r1`), "M\ta\nD\tsub/b")
-			equal(t, "a repeat", r.result().Changes, res.Changes)
+			rig.MustEqual(t, "counts", [2]int{res.Changes.Commits, res.Changes.Files}, [2]int{4, 4})
+			rig.MustEqual(t, "the workload's last commit", w.sh(`git rev-parse cloop/r1^`), theirs)
+			rig.MustEqual(t, "the closing commit", w.sh(`git diff --name-status cloop/r1^ cloop/r1`), "M\ta\nD\tsub/b")
+			rig.MustEqual(t, "a repeat", r.result().Changes, res.Changes)
 			w.sh(`git bundle verify -q ` + res.Bundle)
 		})
 	}
@@ -35,8 +36,8 @@ func TestFileThatTheWorkloadStopsTrackingStaysOut(t *testing.T) {
 	w := newWorld(t, basic)
 	r := w.start()
 	r.box(`git rm -q --cached a; echo /a >>.gitignore; git commit -qam untrack`)
-	equal(t, "commits", r.land().Changes.Commits, 1)
-	equal(t, "the branch", w.sh(`git diff --name-status HEAD cloop/r1`), "M\t.gitignore\nD\ta")
+	rig.MustEqual(t, "commits", r.land().Changes.Commits, 1)
+	rig.MustEqual(t, "the branch", w.sh(`git diff --name-status HEAD cloop/r1`), "M\t.gitignore\nD\ta")
 }
 
 func TestBrokenHistoryComesBackAsFiles(t *testing.T) {
@@ -50,8 +51,8 @@ func TestBrokenHistoryComesBackAsFiles(t *testing.T) {
 			w := newWorld(t, basic)
 			r := w.start()
 			r.box(`echo x >>a; ` + script)
-			equal(t, "squashed", r.land().Changes.Squashed, true)
-			equal(t, "the branch", w.sh(`git diff --name-status HEAD cloop/r1; git rev-list --count HEAD..cloop/r1`), "M\ta\n1")
+			rig.MustEqual(t, "squashed", r.land().Changes.Squashed, true)
+			rig.MustEqual(t, "the branch", w.sh(`git diff --name-status HEAD cloop/r1; git rev-list --count HEAD..cloop/r1`), "M\ta\n1")
 		})
 	}
 }
@@ -61,17 +62,17 @@ func TestBranchHasPointersAndLineEndsRight(t *testing.T) {
 	needLFS(t, lfs)
 	w := newWorld(t, lfs+`git config core.autocrlf true; rm a; git checkout -q a; git clone -q . .git/other; seq 7 >unsaved.bin`)
 	r := w.start()
-	equal(t, "the diff in the box", r.box(`printf 'b\r\n' >>a; git diff --numstat; git commit -qam text; seq 900 >big.bin; seq 8 >new.bin`), "1\t0\ta")
+	rig.MustEqual(t, "the diff in the box", r.box(`printf 'b\r\n' >>a; git diff --numstat; git commit -qam text; seq 900 >big.bin; seq 8 >new.bin`), "1\t0\ta")
 	res := r.land()
 	merge := `git merge -q cloop/r1; git status --porcelain; git lfs fsck >/dev/null; git cat-file -s HEAD:a; git lfs ls-files -n | xargs; cat big.bin new.bin unsaved.bin | wc -l | xargs`
-	equal(t, "after the merge", w.sh(`rm unsaved.bin; `+merge), "4\nbig.bin new.bin unsaved.bin\n915")
-	equal(t, "subjects", w.sh(`git log --format=%s | xargs -I% echo -n '%|'`), "cloopd: changes made by the run|text|cloopd: uncommitted work|one|")
+	rig.MustEqual(t, "after the merge", w.sh(`rm unsaved.bin; `+merge), "4\nbig.bin new.bin unsaved.bin\n915")
+	rig.MustEqual(t, "subjects", w.sh(`git log --format=%s | xargs -I% echo -n '%|'`), "cloopd: changes made by the run|text|cloopd: uncommitted work|one|")
 
 	w.dir = filepath.Join(w.dir, ".git/other")
 	w.sh(`git lfs install --local; git config core.autocrlf true`)
 	_, err := w.repo().Land(t.Context(), res)
 	check(t, err)
-	equal(t, "after the merge in another clone", w.sh(merge), "4\nbig.bin new.bin unsaved.bin\n915")
+	rig.MustEqual(t, "after the merge in another clone", w.sh(merge), "4\nbig.bin new.bin unsaved.bin\n915")
 }
 
 // A filter's program and the attributes that choose it come from the user's tree, never from the run's.
@@ -104,10 +105,10 @@ func TestNothingInTheWorkloadsGitIsRunOrFollowed(t *testing.T) {
 			r := w.start()
 			r.box(`O=` + outside.dir + `; echo x >>a; ` + script)
 			r.land()
-			equal(t, "the edit", w.sh(`git show cloop/r1:a | tail -1; ! git cat-file -e cloop/r1:secret`), "x")
+			rig.MustEqual(t, "the edit", w.sh(`git show cloop/r1:a | tail -1; ! git cat-file -e cloop/r1:secret`), "x")
 			check(t, r.Release())
-			equal(t, "the next run's files", contents(t, w.start().Dir), contents(t, w.dir))
-			equal(t, "outside", outside.sh(`git status --porcelain; git fsck`), "?? spy")
+			rig.MustEqual(t, "the next run's files", contents(t, w.start().Dir), contents(t, w.dir))
+			rig.MustEqual(t, "outside", outside.sh(`git status --porcelain; git fsck`), "?? spy")
 		})
 	}
 }
@@ -160,7 +161,7 @@ func (r *run) landUnvetted(revs, damage string) error {
 	const state = `find .git -type f | sort`
 	before := r.sh(state)
 	_, err := r.repo().Land(r.Context(), checkout.Result{ID: r.id, Source: &r.snap.Source, Bundle: bundle, Changes: policy.Changes{Base: base, Head: head}})
-	equal(r, "the repository after a refusal", r.sh(state), before)
+	rig.MustEqual(r, "the repository after a refusal", r.sh(state), before)
 	return err
 }
 
@@ -226,14 +227,14 @@ func TestUncommittedRefusals(t *testing.T) {
 		r.box(c.script)
 		res, err := r.collect(workspace.CollectOptions{MaxBytes: 10000})
 		wantRefusal(t, err, c.reason, c.path)
-		equal(t, "files beside the bundle", sh(t, filepath.Dir(res.Bundle), `ls`), "")
+		rig.MustEqual(t, "files beside the bundle", sh(t, filepath.Dir(res.Bundle), `ls`), "")
 		check(t, r.Release())
 	}
 	// A link that the user had already is no fault of the run's, and a repository that it cloned comes back as files.
 	r := w.start()
 	r.box(`ln -s sub/b near; echo x >lib/build.log; git init -q cloned; echo x >cloned/x`)
 	r.land()
-	equal(t, "the branch", w.sh(`git diff --name-only HEAD cloop/`+r.id+` | xargs`), "cloned/x near")
+	rig.MustEqual(t, "the branch", w.sh(`git diff --name-only HEAD cloop/`+r.id+` | xargs`), "cloned/x near")
 }
 
 func TestLandNeverMovesABranch(t *testing.T) {
@@ -245,11 +246,11 @@ func TestLandNeverMovesABranch(t *testing.T) {
 	r.land()
 	onTop := w.sh(`git checkout -q cloop/r1; git commit -q --allow-empty -m mine; git rev-parse HEAD`)
 	r.land()
-	equal(t, "the branch", w.sh(`git rev-parse cloop/r1`), onTop)
+	rig.MustEqual(t, "the branch", w.sh(`git rev-parse cloop/r1`), onTop)
 	reset := w.sh(`git reset -q --hard main; git rev-parse HEAD`)
 	_, err := w.repo().Land(t.Context(), res)
-	equal(t, "ErrBranchTaken", errors.Is(err, checkout.ErrBranchTaken), true)
-	equal(t, "the branch", w.sh(`git rev-parse cloop/r1`), reset)
+	rig.MustEqual(t, "ErrBranchTaken", errors.Is(err, checkout.ErrBranchTaken), true)
+	rig.MustEqual(t, "the branch", w.sh(`git rev-parse cloop/r1`), reset)
 }
 
 func TestLandInAnotherClone(t *testing.T) {
@@ -260,13 +261,13 @@ func TestLandInAnotherClone(t *testing.T) {
 	res, home := r.land(), w.dir
 	w.dir = filepath.Join(home, ".git/level")
 	r.land()
-	equal(t, "the branch", w.sh(`git rev-parse cloop/r1`), res.Changes.Head)
+	rig.MustEqual(t, "the branch", w.sh(`git rev-parse cloop/r1`), res.Changes.Head)
 
 	w.dir = filepath.Join(home, ".git/behind")
 	_, err := w.repo().Land(t.Context(), res)
 	wantError(t, err, "git fetch")
 	check(t, w.repo().Apply(t.Context(), res))
-	equal(t, "after apply", w.sh(`git fsck; git status --porcelain`), " M sub/b")
+	rig.MustEqual(t, "after apply", w.sh(`git fsck; git status --porcelain`), " M sub/b")
 	w.sh(`git fetch -q`)
 	r.land()
 }
@@ -279,25 +280,25 @@ func TestDiffAndApply(t *testing.T) {
 	res := r.result()
 	var diff strings.Builder
 	check(t, w.repo().Diff(t.Context(), res, &diff, checkout.DiffOptions{}))
-	equal(t, "the diff has the run's line and not the user's", strings.Contains(diff.String(), "\n+11\n") && !strings.Contains(diff.String(), "before"), true)
+	rig.MustEqual(t, "the diff has the run's line and not the user's", strings.Contains(diff.String(), "\n+11\n") && !strings.Contains(diff.String(), "before"), true)
 
 	outside := t.TempDir()
 	index := w.sh(`(echo 0; seq 10) >a; git commit -qam moved; echo me >>clash; rm gone; echo me >>dropped; printf '\0me' >bin; echo me >both; echo me >>mode; echo after >>dirty
 		ln -s ` + outside + ` via; cksum .git/index`)
 	var conflicts *checkout.ConflictError
-	equal(t, "a ConflictError", errors.As(w.repo().Apply(t.Context(), res), &conflicts), true)
+	rig.MustEqual(t, "a ConflictError", errors.As(w.repo().Apply(t.Context(), res), &conflicts), true)
 	var paths []string
 	for _, c := range conflicts.Conflicts {
 		paths = append(paths, c.Path)
 	}
-	equal(t, "conflicts", strings.Join(paths, " "), "dropped bin both clash gone via/x")
-	equal(t, "merged", w.sh(`test ! -e sub; test -x mode; cat n/m/l dirty dir mode | xargs`), "0 1 2 3 4 5 6 7 8 9 10 11 before after file 1 2 3 me")
-	equal(t, "both sides", w.sh(`(tail -5 clash; tail -1 dropped; tail -1 gone.cloop-r1; cat both both.cloop-r1 via.cloop-r1/x bin bin.cloop-r1) | tr -d '\000' | xargs`),
+	rig.MustEqual(t, "conflicts", strings.Join(paths, " "), "dropped bin both clash gone via/x")
+	rig.MustEqual(t, "merged", w.sh(`test ! -e sub; test -x mode; cat n/m/l dirty dir mode | xargs`), "0 1 2 3 4 5 6 7 8 9 10 11 before after file 1 2 3 me")
+	rig.MustEqual(t, "both sides", w.sh(`(tail -5 clash; tail -1 dropped; tail -1 gone.cloop-r1; cat both both.cloop-r1 via.cloop-r1/x bin bin.cloop-r1) | tr -d '\000' | xargs`),
 		"<<<<<<< yours me ======= run >>>>>>> run r1 me run me run run merun")
-	equal(t, "the index and refs", w.sh(`git branch --list 'cloop/*'; cksum .git/index`), index)
+	rig.MustEqual(t, "the index and refs", w.sh(`git branch --list 'cloop/*'; cksum .git/index`), index)
 	left, err := os.ReadDir(outside)
 	check(t, err)
-	equal(t, "files written through a link", len(left), 0)
+	rig.MustEqual(t, "files written through a link", len(left), 0)
 }
 
 func TestApplyTwiceChangesNothing(t *testing.T) {
@@ -307,9 +308,9 @@ func TestApplyTwiceChangesNothing(t *testing.T) {
 	r.box(`echo run >>a; rm -r sub; echo f >sub; echo n >n`)
 	for range 2 {
 		check(t, w.repo().Apply(t.Context(), r.result()))
-		equal(t, "files", contents(t, w.dir), contents(t, r.Dir))
+		rig.MustEqual(t, "files", contents(t, w.dir), contents(t, r.Dir))
 	}
-	equal(t, "mode", w.sh(`ls -l a | cut -c1-10`), "-rw-------")
+	rig.MustEqual(t, "mode", w.sh(`ls -l a | cut -c1-10`), "-rw-------")
 }
 
 func TestApplyKeepsTheFormOnDisk(t *testing.T) {
