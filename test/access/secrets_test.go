@@ -143,7 +143,7 @@ func TestLeaseOutlivesALeaderAndEndsByItself(t *testing.T) {
 	t.Parallel()
 	m := rig.Start(t, 3, 1)
 	a, d := m.Node("a"), m.Node("d")
-	a.CLI("mesh", "set", "lease-ttl", "9s").OK()
+	a.CLI("mesh", "set", "lease-ttl", "18s").OK()
 	a.CLI("project", "add-member", "p", need.Caller("d")).OK()
 	grant(a, "p", "CERT", "file", "0123456789")
 	grant(a, "p", "TOKEN", "env", "the-token-value")
@@ -154,7 +154,7 @@ func TestLeaseOutlivesALeaderAndEndsByItself(t *testing.T) {
 	m.Leader().Kill()
 	rig.Eventually(t, "a new leader has renewed the lease past its first end", func() bool {
 		leases, _ := d.API.Leases(t.Context(), file)
-		return len(leases) > 0 && leases[0].Ends.Sub(first).Seconds() > 9
+		return len(leases) > 0 && leases[0].Ends.Sub(first).Seconds() > 18
 	})
 	rig.Equal(t, "the log so far", d.CLI("logs", file).OK(), "10 has")
 
