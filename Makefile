@@ -30,7 +30,7 @@ test:
 RACE := -race -tags netgo,osusergo -ldflags "-linkmode=external -extldflags=-static"
 race:
 	CGO_ENABLED=1 go build $(RACE) -o bin/race/cloopd ./cmd/cloopd
-	GORACE=atexit_sleep_ms=0 CLOOPD_TEST_BINARY=$(CURDIR)/bin/race/cloopd $(MAKE) test CGO_ENABLED=1 TESTFLAGS='$(RACE) -skip OnlyTheShimOfADirectRun -parallel 3 -timeout 60m'
+	GORACE=atexit_sleep_ms=0 CLOOPD_TEST_BINARY=$(CURDIR)/bin/race/cloopd $(MAKE) test CGO_ENABLED=1 TESTFLAGS='$(RACE) -skip OnlyTheShimOfADirectRun -parallel 5 -timeout 60m'
 
 # One real cluster serves the conformance suite and the black-box tests. It needs root, and has no way out.
 test-kubernetes: build

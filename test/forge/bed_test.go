@@ -84,7 +84,11 @@ func newBed(t *testing.T, secrets ...loan.Secret) *bed {
 	return b
 }
 
-func (b *bed) Run() *policy.Run       { return &b.run }
+func (b *bed) Run() (run *policy.Run) {
+	b.with(func() { run = &b.run })
+	return run
+}
+
 func (b *bed) Secrets() []loan.Secret { return b.secrets }
 
 func (b *bed) Values() []leak.Value {

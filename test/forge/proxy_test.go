@@ -85,7 +85,7 @@ func TestTheForgesRefusals(t *testing.T) {
 func TestAPublicRepositoryStaysReachable(t *testing.T) {
 	b := newBed(t, grant("hub", policy.SecretGitHubPAT, hubHost, writing("acme/*")))
 	r := b.create(t, "public/lib", "")
-	b.run.Spec.Network, b.env = policy.NetworkPublic, append(b.env, b.direct...)
+	b.with(func() { b.run.Spec.Network, b.env = policy.NetworkPublic, append(b.env, b.direct...) })
 	b.sh("git clone -q https://hub.test/public/lib . && git fetch -q").OK()
 	rig.Contains(t, b.audit(), "without a credential")
 	r.unmoved(func() { b.sh("git push origin HEAD:cloop/x").Exits(128, "--repos public/lib --write") })
@@ -246,7 +246,9 @@ func TestAGitHubApp(t *testing.T) {
 	relay := b.relay("https://hub.test/acme/app")
 	_, err := relay.PullRequest(t.Context())
 	rig.Contains(t, fmt.Sprint(err), "did not ask for a pull request")
-	b.run.Spec = policy.Spec{Argv: []string{"fix", apiKey}, PullRequest: true, Workspace: policy.Workspace{Repo: "https://hub.test/acme/app.git", Ref: "release"}}
+	b.with(func() {
+		b.run.Spec = policy.Spec{Argv: []string{"fix", apiKey}, PullRequest: true, Workspace: policy.Workspace{Repo: "https://hub.test/acme/app.git", Ref: "release"}}
+	})
 	for range 2 {
 		rig.Equal(t, "the pull request", must(relay.PullRequest(t.Context())), "https://hub.test/acme/app/pull/1")
 	}
@@ -262,7 +264,9 @@ func TestAGitHubApp(t *testing.T) {
 
 func TestAMergeRequest(t *testing.T) {
 	b := newBed(t, grant("lab", policy.SecretGit, labHost, writing("merge/**")))
-	b.run.Spec = policy.Spec{Argv: []string{"fix"}, PullRequest: true, Workspace: policy.Workspace{Repo: "https://lab.test/merge/sub/a", Ref: "v1.0"}}
+	b.with(func() {
+		b.run.Spec = policy.Spec{Argv: []string{"fix"}, PullRequest: true, Workspace: policy.Workspace{Repo: "https://lab.test/merge/sub/a", Ref: "v1.0"}}
+	})
 	rig.Equal(t, "the merge request", must(b.relay(b.run.Spec.Workspace.Repo).PullRequest(t.Context())), "https://lab.test/merge/sub/a/-/merge_requests/1")
 	rig.Contains(t, b.hub.proposals("merge/sub/a"), "source_branch:cloop/k3f9x2", "target_branch:main")
 }
