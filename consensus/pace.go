@@ -89,7 +89,7 @@ func (h *heartbeats) pulse(id raft.ServerID, term uint64) *pulse {
 // awaitBeat waits until the heartbeat after one that was sent then is due, unless that is too far off for the lease. An idle
 // node's CPU goes to waking up, so they go to all followers at once, and less often than the library would send them.
 func (h *heartbeats) awaitBeat(sent time.Time) bool {
-	period := h.cfg.timeout() * 2 / 5
+	period := max(h.cfg.Timeout*2/5, h.cfg.timeout()/5) // a follower may be a doubling behind in seeing that the link is slow
 	wait := sent.Sub(h.began).Truncate(period) + period - time.Since(h.began)
 	if wait > h.cfg.Timeout*2/5 {
 		return false
