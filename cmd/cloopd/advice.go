@@ -1,8 +1,8 @@
 package main
 
 import (
-	"io"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -14,17 +14,28 @@ const tailBytes = 4 << 10
 
 // tail keeps the last tailBytes that were written to it.
 type tail struct {
-	kept  []byte
-	total int64
+	// complaints has those of stderr alone, which a flood of stdout can overtake on the way.
+	kept, complaints []byte
+	total            int64
+}
+
+func keepEnd(kept, p []byte) []byte {
+	kept = append(kept, p[max(len(p)-tailBytes, 0):]...)
+	return kept[max(len(kept)-tailBytes, 0):]
 }
 
 func (t *tail) Write(p []byte) (int, error) {
-	t.kept, t.total = append(t.kept, p[max(len(p)-tailBytes, 0):]...), t.total+int64(len(p))
-	t.kept = t.kept[max(len(t.kept)-tailBytes, 0):]
+	t.kept, t.total = keepEnd(t.kept, p), t.total+int64(len(p))
 	return len(p), nil
 }
 
-func (t *tail) beside(w io.Writer) io.Writer { return io.MultiWriter(w, t) }
+// stderrTo writes a run's stderr to a tail.
+type stderrTo struct{ *tail }
+
+func (s stderrTo) Write(p []byte) (int, error) {
+	s.complaints = keepEnd(s.complaints, p)
+	return s.tail.Write(p)
+}
 
 // endLine keeps cloopd's next words off a line that the run left open, where both streams go to one place.
 func (c *cli) endLine(output *tail) {
@@ -44,7 +55,7 @@ func (c *cli) advise(run *api.Run, from origin, output *tail) {
 		checkout = from.repo.Top()
 	}
 	if run.State == policy.Exited {
-		if try := run.Advise(*run.ExitCode, output.kept, checkout); try != "" {
+		if try := run.Advise(*run.ExitCode, slices.Concat(output.complaints, output.kept), checkout); try != "" {
 			c.write("try: " + policy.Printable(try) + "\n")
 		}
 	}

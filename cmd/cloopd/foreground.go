@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"syscall"
@@ -90,7 +91,7 @@ func (c *cli) foreground(run *api.Run, from origin, signals <-chan os.Signal, on
 		out.Stdout = os.Stderr // stdout is for the JSON alone
 	}
 	var output tail
-	out.Stdout, out.Stderr = output.beside(out.Stdout), output.beside(out.Stderr)
+	out.Stdout, out.Stderr = io.MultiWriter(out.Stdout, &output), io.MultiWriter(out.Stderr, stderrTo{&output})
 	if run.Runs > 0 {
 		c.note("group %s of %s", run.ID, counted(run.Runs, "run"))
 	}

@@ -202,7 +202,7 @@ func (c *cli) followFor(run *api.Run, patience time.Duration) answer {
 	}
 	if len(run.Attempts) > 0 {
 		var end tail
-		if err := c.client.Log(c.ctx, run.ID, len(run.Attempts), client.Output{Stdout: &end, Stderr: &end}); err != nil {
+		if err := c.client.Log(c.ctx, run.ID, len(run.Attempts), client.Output{Stdout: &end, Stderr: stderrTo{&end}}); err != nil {
 			c.report(err)
 		}
 		out["output_tail"], out["output_bytes"] = strings.ToValidUTF8(string(end.kept), ""), end.total

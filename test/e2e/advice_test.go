@@ -15,7 +15,7 @@ func TestANewcomersSlipsNameTheirFix(t *testing.T) {
 	a.CLI("node", "shw").Exits(1, "try: cloopd node show\n")
 	a.CLI("run", "--", "ls -l").Exits(127, "try: -- sh -c")
 	a.CLI("run", "--", "cat", repo+"/numbers").In(repo).Exits(1, "try: name files by relative paths")
-	a.CLI("run", "--", "sh", "-c", "seq 50000; echo 'connect: Network is unreachable' >&2; false").Exits(1, "try: --network registries")
+	a.CLI("run", "--", "sh", "-c", "echo 'connect: Network is unreachable' >&2; seq 50000; false").Exits(1, "try: --network registries")
 	a.CLI("run", "--", "cat").Input("lost").Exits(0, "-i sends it")
 	for _, quiet := range []*rig.Command{a.CLI("run", "--", "cat").Input(""), a.CLI("run", "-i", "--", "true").Input("unread")} {
 		rig.MustEqual(t, "lines on stderr", strings.Count(quiet.Exits(0).Err(), "\n"), 3)
